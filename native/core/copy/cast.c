@@ -1,0 +1,82 @@
+#include "cast.h"
+
+#include <string.h>
+
+#include "copy.h"
+#include "minifloat.h"
+
+enum { BATCH = 256, LARGEST_ITEM = 16 };
+
+static void add_step(sw_cast *cast, sw_map_values kernel, const void *parameter, int values) {
+    if (kernel) cast->step[cast->steps++] = (sw_cast_step){kernel, parameter, values};
+}
+
+static int size_class(sw_dtype dtype) {
+    return __builtin_ctz(sw_dtypes[dtype].size);
+}
+
+// Small floats go by way of float32. NumPy rounds float64 to float16 in one step, and ml_dtypes
+// rounds twice; each is matched.
+static void add_real_cast(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, sw_dtype to,
+                          int values) {
+    if (from > SW_FLOAT64) {
+        const sw_map_values widen = from == SW_FLOAT16    ? kernels->from_float16
+                                    : from == SW_BFLOAT16 ? kernels->from_bfloat16
+                                                          : sw_from_minifloat;
+        add_step(cast, widen, sw_minifloat_format(from), values);
+        from = SW_FLOAT32;
+    }
+    const sw_dtype next = to > SW_FLOAT64 ? SW_FLOAT32 : to;
+    if (from == SW_FLOAT64 && to == SW_FLOAT16)
+        add_step(cast, kernels->round_to_odd, NULL, values);
+    else if (from != next)
+        add_step(cast, kernels->cast[from][next], NULL, values);
+    if (to > SW_FLOAT64) {
+        const sw_map_values narrow = to == SW_FLOAT16    ? kernels->to_float16
+                                     : to == SW_BFLOAT16 ? kernels->to_bfloat16
+                                                         : sw_to_minifloat;
+        add_step(cast, narrow, sw_minifloat_format(to), values);
+    }
+}
+
+void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, unsigned pending,
+                     sw_dtype to) {
+    cast->from_size = sw_itemsize(from);
+    cast->to_size = sw_itemsize(to);
+    cast->steps = 0;
+    if (from == to && !pending) return;
+
+    const sw_dtype from_part = sw_dtype_part(from), to_part = sw_dtype_part(to);
+    const int values = from_part == from ? 1 : 2, size = size_class(from_part);
+    if (pending & SW_BYTE_SWAP) add_step(cast, kernels->swap[size], NULL, values);
+    if (pending & SW_NEGATE) {
+        const bool is_float = sw_dtypes[from_part].kind == 'f';
+        add_step(cast, (is_float ? kernels->negate_float : kernels->negate_integer)[size], NULL,
+                 values);
+    }
+    if (pending & SW_CONJUGATE && values == 2) add_step(cast, kernels->conjugate[size], NULL, 2);
+    if (from_part != to_part) add_real_cast(cast, kernels, from_part, to_part, values);
+    if (values == 1 && to_part != to)
+        add_step(cast, kernels->add_imaginary[size_class(to_part)], NULL, 1);
+}
+
+bool sw_cast_run(const sw_cast *cast, char *to, const char *from, int64_t count) {
+    const sw_cast_step *first = cast->step, *last = first + cast->steps;
+    if (cast->steps == 0) {
+        memcpy(to, from, count * cast->to_size);
+        return true;
+    }
+    if (cast->steps == 1) return first->kernel(to, from, count * first->values, first->parameter);
+
+    _Alignas(64) char between[2][BATCH * LARGEST_ITEM];
+    for (int64_t done = 0; done < count; done += BATCH) {
+        const int64_t batch = count - done < BATCH ? count - done : BATCH;
+        const char *in = from + done * cast->from_size;
+        for (const sw_cast_step *step = first; step < last; step++) {
+            char *out = step + 1 == last ? to + done * cast->to_size : between[(step - first) & 1];
+            if (!step->kernel(out, in, batch * step->values, step->parameter)) return false;
+            in = out;
+        }
+    }
+    return true;
+}

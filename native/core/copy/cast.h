@@ -1,0 +1,22 @@
+// A change of values, as a short chain of kernels that runs in the first-level cache.
+#pragma once
+
+#include "kernels.h"
+
+typedef struct {
+    sw_map_values kernel;
+    const void *parameter;
+    int values; // in each element: 2 for a complex one
+} sw_cast_step;
+
+typedef struct {
+    int64_t from_size, to_size;
+    int steps; // 0 if the bytes stay as they are
+    sw_cast_step step[7];
+} sw_cast;
+
+void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, unsigned pending,
+                     sw_dtype to);
+
+// False if an element does not fit.
+bool sw_cast_run(const sw_cast *cast, char *to, const char *from, int64_t count);

@@ -1,0 +1,58 @@
+// The inner loops of a copy. kernels_*.inc define them once; each isa_*.c compiles a set.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "../dtype.h"
+
+enum { SW_WINDOW = 16, SW_MAX_WINDOWS = 4 };
+
+// A cell is what a column holds: one item, or a short innermost axis such as a pixel's channels.
+typedef struct {
+    int64_t size;
+    int64_t pieces, piece_size, piece_stride; // one piece, if the source holds it contiguously
+} sw_cell;
+
+// Builds SW_WINDOW bytes of output, of which `cells` whole cells count, from a few loads.
+typedef struct {
+    int windows, cells;
+    int64_t margin; // cells that must lie ahead for the loads and the store to stay in bounds
+    int64_t offsets[SW_MAX_WINDOWS];
+    uint8_t masks[SW_MAX_WINDOWS][SW_WINDOW]; // 0x80 takes nothing from that window
+} sw_shuffle;
+
+// How a tile lies in the source.
+typedef struct {
+    sw_cell cell;
+    int64_t row_stride, column_stride;
+    sw_shuffle shuffle;
+} sw_pattern;
+
+// Moves rows x columns cells into rows that are contiguous and `pitch` bytes apart.
+typedef void (*sw_move)(char *to, int64_t pitch, const char *from, int64_t rows, int64_t columns,
+                        const sw_pattern *pattern);
+
+// Maps `count` contiguous values, at any alignment. False if one of them does not fit.
+typedef bool (*sw_map_values)(char *restrict to, const char *restrict from, int64_t count,
+                              const void *parameter);
+
+typedef struct {
+    const char *name;
+    sw_move rows;      // the source's rows are contiguous
+    sw_move gather;    // any pattern
+    sw_move shuffle;   // the pattern has a shuffle; NULL without vector instructions
+    sw_move transpose; // the source's columns are contiguous, either way, in 1 to 8-byte cells
+    void (*stream)(char *to, const char *from, int64_t bytes); // memcpy that bypasses the cache
+    void (*finish_streaming)(void);
+
+    sw_map_values cast[SW_ARITHMETIC_COUNT][SW_ARITHMETIC_COUNT]; // [from][to]
+    sw_map_values from_float16, to_float16, from_bfloat16, to_bfloat16;
+    sw_map_values round_to_odd; // float64 to float32, such that rounding again is exact
+    // By the logarithm of the value's size.
+    sw_map_values swap[4], negate_integer[4], negate_float[4], conjugate[4], add_imaginary[4];
+} sw_kernels;
+
+extern const sw_kernels sw_kernels_portable, sw_kernels_avx2, sw_kernels_neon;
+
+const sw_kernels *sw_active_kernels(void);

@@ -1,0 +1,147 @@
+#include "tiling.h"
+
+#include <stdlib.h>
+
+#include "shuffle.h"
+
+#define TUNE(name, value) (getenv(name) ? atol(getenv(name)) : (value))
+
+enum {
+    LINE = 64,
+    LARGEST_CELL = 16,
+    STRAIGHT_TILE = 256 << 10, // bytes, where nothing is read twice
+    CACHED_TILE = 16 << 10,    // where the tile is: it fits the first-level cache
+    SMALLEST_SHUFFLED = 256,   // below this, preparing a shuffle costs more than it saves
+};
+
+static int64_t clamp(int64_t value, int64_t extent) {
+    return value < 1 ? 1 : value > extent ? extent : value;
+}
+
+// Drops axes of size 1, and merges neighbours that the source holds as one.
+static void merge_axes(sw_tiling *tiling, const sw_view *source) {
+    int ndim = 0;
+    for (int i = 0; i < source->ndim; i++) {
+        const int64_t extent = source->shape[i], stride = source->strides[i];
+        int64_t span;
+        if (extent == 1) continue;
+        if (ndim && !__builtin_mul_overflow(stride, extent, &span) &&
+            tiling->axes[ndim - 1].from_stride == span) {
+            tiling->axes[ndim - 1].extent *= extent;
+            tiling->axes[ndim - 1].from_stride = stride;
+        } else {
+            tiling->axes[ndim++] = (sw_axis){.extent = extent, .from_stride = stride};
+        }
+    }
+    if (!ndim)
+        tiling->axes[ndim++] = (sw_axis){.extent = 1, .from_stride = sw_itemsize(source->dtype)};
+    tiling->ndim = ndim;
+}
+
+// Makes a short innermost axis part of the cell, so that the kernels get long rows.
+static void choose_cell(sw_tiling *tiling, int64_t item) {
+    const sw_axis *inner = &tiling->axes[tiling->ndim - 1];
+    const int64_t size = inner->extent * item;
+    const bool folds = tiling->ndim > 1 &&
+                       (size <= LARGEST_CELL || (inner->extent <= 4 && inner->from_stride != item));
+    tiling->cell_items = folds ? inner->extent : 1;
+    if (!folds)
+        tiling->pattern.cell = (sw_cell){item, 1, item, 0};
+    else if (inner->from_stride == item)
+        tiling->pattern.cell = (sw_cell){size, 1, size, 0};
+    else
+        tiling->pattern.cell = (sw_cell){size, inner->extent, item, inner->from_stride};
+    tiling->ndim -= folds;
+
+    if (tiling->ndim == 1) {
+        tiling->axes[tiling->ndim++] = tiling->axes[0];
+        tiling->axes[0] = (sw_axis){.extent = 1};
+    }
+}
+
+// A tile's rows follow the axis on which the source is densest, if the columns do not already.
+// Returns whether they do so, which makes the copy a transpose.
+static bool choose_rows(sw_tiling *tiling) {
+    const int last = tiling->ndim - 1;
+    int64_t smallest = sw_magnitude(tiling->axes[last].from_stride);
+    bool crosses = false;
+    tiling->row_axis = last - 1;
+    for (int axis = 0; axis < last; axis++) {
+        const int64_t stride = sw_magnitude(tiling->axes[axis].from_stride);
+        if (stride == 0 || stride >= smallest) continue;
+        smallest = stride;
+        tiling->row_axis = axis;
+        crosses = true;
+    }
+    tiling->pattern.row_stride = tiling->axes[tiling->row_axis].from_stride;
+    tiling->pattern.column_stride = tiling->axes[last].from_stride;
+    return crosses;
+}
+
+static sw_move choose_move(sw_tiling *tiling, const sw_kernels *kernels, int64_t bytes) {
+    sw_pattern *pattern = &tiling->pattern;
+    const int64_t size = pattern->cell.size;
+    if (pattern->cell.pieces == 1) {
+        if (pattern->column_stride == size) return kernels->rows;
+        if (sw_magnitude(pattern->row_stride) == size && size <= 8 && !(size & (size - 1)) &&
+            tiling->axes[tiling->row_axis].extent * size >= 16 && pattern->column_stride)
+            return kernels->transpose;
+    }
+    if (kernels->shuffle && bytes >= SMALLEST_SHUFFLED &&
+        sw_shuffle_prepare(&pattern->shuffle, &pattern->cell, pattern->column_stride))
+        return kernels->shuffle;
+    return kernels->gather;
+}
+
+void sw_tiling_prepare(sw_tiling *tiling, const sw_kernels *kernels, const sw_view *source,
+                       bool casts) {
+    const int64_t bytes = sw_view_nbytes(source);
+    merge_axes(tiling, source);
+    choose_cell(tiling, sw_itemsize(source->dtype));
+    const bool crosses = choose_rows(tiling);
+    tiling->move = choose_move(tiling, kernels, bytes);
+
+    int64_t items = tiling->cell_items;
+    for (int i = tiling->ndim; i--;) {
+        sw_axis *axis = &tiling->axes[i];
+        axis->block = 1;
+        axis->to_stride = items;
+        items *= axis->extent;
+    }
+
+    sw_axis *rows = &tiling->axes[tiling->row_axis], *columns = &tiling->axes[tiling->ndim - 1];
+    const int64_t size = tiling->pattern.cell.size;
+    bool staged = casts && tiling->move != kernels->rows;
+    tiling->streams = false;
+    if (crosses && tiling->move != kernels->shuffle && bytes > CACHED_TILE) {
+        rows->block = clamp(TUNE("R", 512) / size, rows->extent);
+        columns->block = clamp(TUNE("T", 65536) / (rows->block * size), columns->extent);
+        staged |= TUNE("S", 1);
+        tiling->streams = !casts && bytes >= TUNE("N", 32 << 20);
+    } else {
+        const int64_t tile =
+            staged || crosses ||
+                    (tiling->move == kernels->gather && tiling->pattern.cell.pieces > 1)
+                ? CACHED_TILE
+                : STRAIGHT_TILE;
+        if (crosses) {
+            rows->block = clamp(LINE, rows->extent);
+            columns->block = clamp(tile / (rows->block * size), columns->extent);
+        } else {
+            columns->block = clamp(tile / size, columns->extent);
+            rows->block = clamp(tile / (columns->block * size), rows->extent);
+        }
+    }
+
+    // A pitch of an odd number of lines spreads the rows over the cache's sets.
+    const int64_t width = columns->block * size;
+    const bool whole_rows = columns->block == rows->to_stride / tiling->cell_items && width < 512;
+    tiling->staging_pitch = !staged ? 0 : whole_rows ? width : ((width + LINE - 1) & -LINE) | LINE;
+
+    tiling->tiles = 1;
+    for (int i = 0; i < tiling->ndim; i++) {
+        sw_axis *axis = &tiling->axes[i];
+        axis->tiles = (axis->extent - 1) / axis->block + 1;
+        tiling->tiles *= axis->tiles;
+    }
+}

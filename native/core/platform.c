@@ -1,0 +1,106 @@
+#define _GNU_SOURCE
+#include "platform.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+// SW_POSIX_ONLY selects, on Linux too, the code that other systems get.
+#if defined(__linux__) && !defined(SW_POSIX_ONLY)
+#define USE_LINUX 1
+#else
+#define USE_LINUX 0
+#endif
+
+size_t sw_page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+size_t sw_memory_limit(void) {
+    size_t limit = (size_t)sysconf(_SC_PHYS_PAGES) * sw_page_size();
+#if USE_LINUX
+    FILE *file = fopen("/sys/fs/cgroup/memory.max", "re");
+    if (file) {
+        size_t allowed;
+        if (fscanf(file, "%zu", &allowed) == 1 && allowed < limit) limit = allowed;
+        fclose(file);
+    }
+#endif
+    return limit;
+}
+
+void *sw_map(size_t size, size_t alignment) {
+    char *start =
+        mmap(NULL, size + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+    const size_t before = -(uintptr_t)start & (alignment - 1);
+    sw_unmap(start, before);
+    sw_unmap(start + before + size, alignment - before);
+    return start + before;
+}
+
+void sw_unmap(void *pages, size_t size) {
+    if (size) munmap(pages, size);
+}
+
+void sw_advise_huge_pages(void *memory, size_t size) {
+#if USE_LINUX
+    const size_t before = -(uintptr_t)memory & (sw_page_size() - 1);
+    if (size > before) madvise((char *)memory + before, size - before, MADV_HUGEPAGE);
+#else
+    (void)memory, (void)size;
+#endif
+}
+
+void sw_get_affinity(sw_affinity *affinity) {
+    memset(affinity, 0, sizeof *affinity);
+#if USE_LINUX
+    cpu_set_t *mask = (cpu_set_t *)affinity->mask;
+    if (sched_getaffinity(0, sizeof affinity->mask, mask) == 0)
+        affinity->count = CPU_COUNT_S(sizeof affinity->mask, mask);
+#endif
+    if (affinity->count < 1) affinity->count = (int)sysconf(_SC_NPROCESSORS_ONLN);
+    if (affinity->count < 1) affinity->count = 1;
+}
+
+void sw_set_affinity(const sw_affinity *affinity) {
+#if USE_LINUX
+    sched_setaffinity(0, sizeof affinity->mask, (const cpu_set_t *)affinity->mask);
+#else
+    (void)affinity;
+#endif
+}
+
+bool sw_start_thread(void *(*run)(void *), const char *name) {
+    sigset_t all, before;
+    sigfillset(&all);
+    // A fault must still reach the program's handler, such as Python's faulthandler.
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    const bool started = pthread_create(&thread, NULL, run, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!started) return false;
+#if USE_LINUX
+    pthread_setname_np(thread, name);
+#else
+    (void)name;
+#endif
+    pthread_detach(thread);
+    return true;
+}
+
+int64_t sw_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+void sw_sleep(int64_t nanoseconds) {
+    nanosleep(&(struct timespec){nanoseconds / 1000000000, nanoseconds % 1000000000}, NULL);
+}

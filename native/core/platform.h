@@ -1,0 +1,34 @@
+// Every call that is particular to an operating system.
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { SW_HUGE_PAGE = 2 << 20 };
+
+size_t sw_page_size(void);
+
+// The most memory that this process could ever fill: the machine's, or its container's.
+size_t sw_memory_limit(void);
+
+// Zeroed pages at a multiple of `alignment`, or NULL. Both sizes are multiples of the page size.
+void *sw_map(size_t size, size_t alignment);
+void sw_unmap(void *pages, size_t size);
+void sw_advise_huge_pages(void *memory, size_t size);
+
+// The processors that a thread may run on.
+typedef struct {
+    int count;
+    uint64_t mask[16];
+} sw_affinity;
+
+void sw_get_affinity(sw_affinity *affinity);
+void sw_set_affinity(const sw_affinity *affinity);
+
+// Starts a detached thread that receives no signals.
+bool sw_start_thread(void *(*run)(void *), const char *name);
+
+int64_t sw_nanoseconds(void);
+void sw_sleep(int64_t nanoseconds);

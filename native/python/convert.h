@@ -1,0 +1,30 @@
+// One tensor's way through: read, plan, copy if the plan says so, hand over.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "route.h"
+
+extern struct settings {
+    atomic_size_t alignment;
+    atomic_int threads; // 0 for every usable core
+    atomic_bool watching;
+} settings;
+
+typedef struct {
+    Source source;
+    Route *route;
+    PyObject *device; // where the target is to put the result; NULL for its default
+} Conversion;
+
+typedef enum { PLAN_FAILED = -1, PLAN_ALREADY_THERE, PLAN_READY } Planned;
+
+// Reads and plans. Only after PLAN_READY does `conversion` hold anything, and need ending.
+Planned conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
+                        const Request *request);
+PyObject *conversion_run(Conversion *conversion, PyObject *x);
+void conversion_end(Conversion *conversion, bool used);
+
+PyObject *convert_tensor(PyObject *x, Reader *reader, const Request *request);
+
+PyObject *copy_of_tensor(PyObject *tensor);

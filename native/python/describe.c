@@ -1,0 +1,73 @@
+// What a careful reader, written in Python, builds its Tensor with.
+#include "hooks.h"
+#include "reader.h"
+#include "tensor.h"
+
+static PyObject *finish(Source *source, int status) {
+    PyObject *tensor = status < 0 ? NULL : tensor_from_source(source);
+    source_clear(source, true);
+    return tensor;
+}
+
+PyObject *core_read(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *object, *protocol;
+    if (!PyArg_UnpackTuple(arguments, "read", 2, 2, &object, &protocol)) return NULL;
+    Source source;
+    source_init(&source);
+    if (PyUnicode_Check(protocol)) {
+        const bool is_buffer = !PyUnicode_CompareWithASCIIString(protocol, "buffer");
+        return finish(&source, (is_buffer ? read_buffer : read_ndarray)(&source, object));
+    }
+    const sw_dl_api *api = exchange_api_from(protocol);
+    return finish(&source, api ? read_exchange(&source, object, api)
+                               : read_produced_capsule(&source, protocol, object));
+}
+
+int parse_extents(PyObject *tuple, const char *name, int64_t *extents) {
+    sw_error error;
+    if (!PyTuple_Check(tuple)) {
+        sw_fail(&error, "%s is no tuple", name);
+        return raise_malformed(&error);
+    }
+    if (!sw_check_rank(PyTuple_GET_SIZE(tuple), &error)) return raise_malformed(&error);
+    for (Py_ssize_t axis = 0; axis < PyTuple_GET_SIZE(tuple); axis++) {
+        int overflow;
+        extents[axis] = PyLong_AsLongLongAndOverflow(PyTuple_GET_ITEM(tuple, axis), &overflow);
+        if (extents[axis] == -1 && PyErr_Occurred()) return -1;
+        if (!overflow) continue;
+        sw_fail(&error, "%s[%zd] overflows 64 bits", name, axis);
+        return raise_malformed(&error);
+    }
+    return (int)PyTuple_GET_SIZE(tuple);
+}
+
+// describe(address, shape, strides, dtype, keeper, access, marks, element)
+static int parse_description(Source *source, PyObject *const *arguments) {
+    sw_view *view = &source->view;
+    sw_error error;
+    const bool has_strides = arguments[2] != Py_None;
+    if ((view->ndim = parse_extents(arguments[1], "shape", view->shape)) < 0) return -1;
+    const int strides =
+        has_strides ? parse_extents(arguments[2], "strides", view->strides) : view->ndim;
+    if (strides < 0) return -1;
+    if (strides != view->ndim) {
+        sw_fail(&error, "strides has %d entries, and shape has %d", strides, view->ndim);
+        return raise_malformed(&error);
+    }
+    view->data = (char *)PyLong_AsSize_t(arguments[0]);
+    if (PyErr_Occurred()) return -1;
+    view->dtype = (sw_dtype)(PyLong_AsSize_t(arguments[3]) % SW_DTYPE_COUNT);
+    source->access = (Access)(PyLong_AsSize_t(arguments[5]) & 3);
+    source->marks = (uint8_t)PyLong_AsSize_t(arguments[6]);
+    if (PyErr_Occurred()) return -1;
+    if (arguments[7] != Py_None) source->element = Py_NewRef(arguments[7]);
+    if (!sw_view_validate(view, has_strides, &error)) return raise_malformed(&error);
+    return source_keep(source, arguments[4]);
+}
+
+PyObject *core_describe(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 8) return PyErr_Format(PyExc_TypeError, "describe() takes 8 arguments");
+    Source source;
+    source_init(&source);
+    return finish(&source, parse_description(&source, arguments));
+}

@@ -1,0 +1,180 @@
+// The entry points of strideway._core.
+#include "batch.h"
+#include "convert.h"
+#include "hooks.h"
+#include "ndarray.h"
+#include "release.h"
+#include "tensor.h"
+
+static Request view_request = {.copy = NO};
+
+PyDoc_STRVAR(
+    convert_doc,
+    "convert($module, /, x, to, *, copy=None, dtype=None, device=None, writable=None, "
+    "stream=None)\n--\n\n"
+    "Give a tensor, or a tree of them, to the framework `to`.\n\n"
+    "Shares memory whenever that is safe, and otherwise copies once.\n\n"
+    "    params = sw.convert(model.state_dict(), 'jax')\n\n"
+    "to        A framework's name or module, or an example tensor.\n"
+    "copy      False: share or raise CopyRequiredError. True: an independent, row-major copy.\n"
+    "dtype     Cast to this, checking that every value fits. In a tree, only leaves of its kind.\n"
+    "device    Where the result goes. None keeps the device.\n"
+    "writable  True: the caller will write to the result. False: the caller will not.\n"
+    "stream    Must be None for host memory.\n\n"
+    "Raises ConversionError if there is no faithful result.");
+
+static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
+                         PyObject *keywords) {
+    Request request;
+    PyObject *x, *result = NULL;
+    release_queued();
+    if (request_parse(&request, &x, arguments, count, keywords) < 0) return NULL;
+    PyObject *reader = reader_of_type(x);
+    if (reader)
+        result = reader == Py_None ? with_batch("convert_tree", x, &request)
+                                   : convert_tensor(x, (Reader *)reader, &request);
+    Py_XDECREF(reader);
+    request_clear(&request);
+    return result;
+}
+
+static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
+                         PyObject *keywords) {
+    Request request;
+    PyObject *x;
+    release_queued();
+    if (request_parse(&request, &x, arguments, count, keywords) < 0) return NULL;
+    PyObject *result = with_batch("explain_tree", x, &request);
+    request_clear(&request);
+    return result;
+}
+
+PyDoc_STRVAR(view_doc, "view($module, x, /)\n--\n\n"
+                       "A validated Tensor over the memory of `x`. Never copies.\n\n"
+                       "    sw.view(torch.ones(2, 3)).strides  # (12, 4)");
+
+static PyObject *view(PyObject *Py_UNUSED(module), PyObject *x) {
+    release_queued();
+    Reader *reader = reader_for(x);
+    PyObject *result = reader ? convert_tensor(x, reader, &view_request) : NULL;
+    Py_XDECREF(reader);
+    return result;
+}
+
+static PyObject *span(PyObject *Py_UNUSED(module), PyObject *x) {
+    Source source;
+    Reader *reader = reader_for(x);
+    const int status = reader ? reader_read(reader, x, &source) : -1;
+    Py_XDECREF(reader);
+    if (status < 0) return NULL;
+    PyObject *result = Py_BuildValue(
+        "(ii)KKO", source.view.device.device_type, source.view.device.device_id,
+        (unsigned long long)source.view.low, (unsigned long long)source.view.high, source.owner);
+    source_clear(&source, false);
+    return result;
+}
+
+static PyObject *is_exchange_api(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    return PyBool_FromLong(exchange_api_from(capsule) != NULL);
+}
+
+static PyObject *has_buffer(PyObject *Py_UNUSED(module), PyObject *type) {
+    return PyBool_FromLong(PyType_Check(type) &&
+                           PyType_GetSlot((PyTypeObject *)type, Py_bf_getbuffer));
+}
+
+static PyObject *install(PyObject *Py_UNUSED(module), PyObject *policy) {
+    Py_XSETREF(hooks, Py_NewRef(policy));
+    Py_XSETREF(view_request.target, PyObject_GetAttrString(policy, "VIEW_TARGET"));
+    return view_request.target ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_ssize_t alignment;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "ni", &alignment, &threads)) return NULL;
+    settings.alignment = (size_t)alignment;
+    settings.threads = threads;
+    Py_RETURN_NONE;
+}
+
+static PyObject *kernels(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument)) {
+    PyObject *names = PyList_New(0);
+    for (int i = 0; names && sw_kernel_name(i); i++) {
+        PyObject *name = PyUnicode_FromString(sw_kernel_name(i));
+        if (!name || PyList_Append(names, name) < 0) Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyObject *use_kernel(PyObject *Py_UNUSED(module), PyObject *argument) {
+    const char *name = PyUnicode_AsUTF8(argument), *before = sw_kernel_in_use();
+    if (!name) return NULL;
+    return sw_use_kernel(name)
+               ? PyUnicode_FromString(before)
+               : PyErr_Format(PyExc_ValueError, "this processor has no kernel %R", argument);
+}
+
+static PyObject *fail_allocation_after(PyObject *Py_UNUSED(module), PyObject *argument) {
+    const long successes = PyLong_AsLong(argument);
+    return PyErr_Occurred() ? NULL : PyLong_FromLong(sw_fail_allocation_after(successes));
+}
+
+static PyMethodDef functions[] = {
+    {"convert", AS_METHOD(convert), METH_FASTCALL | METH_KEYWORDS, convert_doc},
+    {"explain", AS_METHOD(explain), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"view", view, METH_O, view_doc},
+    {"span", span, METH_O, NULL},
+    {"read", core_read, METH_VARARGS, NULL},
+    {"describe", AS_METHOD(core_describe), METH_FASTCALL, NULL},
+    {"is_exchange_api", is_exchange_api, METH_O, NULL},
+    {"has_buffer", has_buffer, METH_O, NULL},
+    {"install", install, METH_O, NULL},
+    {"configure", configure, METH_VARARGS, NULL},
+    {"load_numpy", load_numpy, METH_O, NULL},
+    {"forget_routes", forget_routes, METH_NOARGS, NULL},
+    {"kernels", kernels, METH_NOARGS, NULL},
+    {"use_kernel", use_kernel, METH_O, NULL},
+    {"fail_allocation_after", fail_allocation_after, METH_O, NULL},
+    {NULL},
+};
+
+static PyObject *dtype_table(void) {
+    PyObject *table = PyTuple_New(SW_DTYPE_COUNT);
+    for (sw_dtype dtype = 0; table && dtype < SW_DTYPE_COUNT; dtype++) {
+        const sw_dtype_info *info = &sw_dtypes[dtype];
+        PyObject *row = Py_BuildValue("sCiNN", info->name, info->kind, info->size,
+                                      PyBool_FromLong(sw_dtype_casts(dtype)),
+                                      PyBool_FromLong(info->format != NULL));
+        if (row)
+            PyTuple_SET_ITEM(table, dtype, row);
+        else
+            Py_CLEAR(table);
+    }
+    return table;
+}
+
+static int fill(PyObject *module) {
+    PyObject *api = tensor_exchange_api(), *table = dtype_table();
+    TensorType.tp_dict = api ? Py_BuildValue("{sN}", "__dlpack_c_exchange_api__", api) : NULL;
+    const bool filled =
+        TensorType.tp_dict && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
+        PyType_Ready(&OwnerType) == 0 && PyModule_AddType(module, &TensorType) == 0 &&
+        PyModule_AddType(module, &ReaderType) == 0 && PyModule_AddType(module, &RouteType) == 0 &&
+        PyModule_AddType(module, &BatchType) == 0 && readers_start() == 0 &&
+        requests_start() == 0 && release_start() == 0;
+    Py_XDECREF(table);
+    return filled ? 0 : -1;
+}
+
+PyMODINIT_FUNC PyInit__core(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "strideway._core",
+                                     .m_size = -1, .m_methods = functions};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && fill(module) < 0) Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    return module;
+}

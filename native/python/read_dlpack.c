@@ -1,0 +1,131 @@
+// Reads DLPack tensors: capsules of both kinds, and the C exchange API.
+#include "export.h"
+#include "hooks.h"
+#include "source.h"
+
+static int read_owned(Source *source) {
+    Owner *owner = source->owner;
+    const bool versioned = owner->holds == HOLDS_VERSIONED;
+    sw_error error;
+    if (versioned && owner->versioned->version.major != SW_DL_MAJOR) {
+        sw_fail(&error, "major version %u of DLPack is unknown", owner->versioned->version.major);
+        return raise_malformed(&error);
+    }
+    const uint64_t flags = versioned ? owner->versioned->flags : 0;
+    const sw_dl_tensor *tensor =
+        versioned ? &owner->versioned->dl_tensor : &owner->legacy->dl_tensor;
+    if (!sw_view_from_dlpack(&source->view, tensor, flags, &error)) return raise_malformed(&error);
+
+    source->access = !versioned                ? ACCESS_UNSTATED
+                     : flags & SW_DL_READ_ONLY ? ACCESS_READ_ONLY
+                                               : ACCESS_WRITABLE;
+    if (flags & SW_DL_IS_COPIED && !source->capsule) source->marks |= MARK_COPIED;
+    owner_set_range(owner, &source->view, access_allows_writes(source->access));
+    PyObject *earlier = owner_behind_export(owner);
+    if (earlier) source_rejoin(source, earlier);
+    return 0;
+}
+
+// Takes ownership by renaming the capsule. False if it is no unused DLPack capsule.
+static bool claim(Owner *owner, PyObject *capsule) {
+    Py_BEGIN_CRITICAL_SECTION(capsule);
+    if (PyCapsule_IsValid(capsule, VERSIONED_NAME)) {
+        owner->holds = HOLDS_VERSIONED;
+        owner->versioned = PyCapsule_GetPointer(capsule, VERSIONED_NAME);
+        PyCapsule_SetName(capsule, "used_" VERSIONED_NAME);
+    } else if (PyCapsule_IsValid(capsule, LEGACY_NAME)) {
+        owner->holds = HOLDS_LEGACY;
+        owner->legacy = PyCapsule_GetPointer(capsule, LEGACY_NAME);
+        PyCapsule_SetName(capsule, "used_" LEGACY_NAME);
+    }
+    Py_END_CRITICAL_SECTION();
+    return owner->holds != HOLDS_NOTHING;
+}
+
+static int claim_or_raise(Source *source, PyObject *capsule) {
+    if (!(source->owner = owner_new(NULL))) return -1;
+    if (claim(source->owner, capsule)) return 0;
+    const char *name = PyCapsule_GetName(capsule);
+    raise_returned(CALL_HOOK("bad_capsule", "y", name ? name : ""));
+    return -1;
+}
+
+int read_bare_capsule(Source *source, PyObject *capsule) {
+    if (claim_or_raise(source, capsule) < 0) return -1;
+    source->capsule = capsule;
+    source->claim = (Owner *)Py_NewRef(source->owner);
+    return read_owned(source);
+}
+
+void hand_back_capsule(Source *source) {
+    PyCapsule_SetName(source->capsule,
+                      source->claim->holds == HOLDS_VERSIONED ? VERSIONED_NAME : LEGACY_NAME);
+    source->claim->holds = HOLDS_NOTHING;
+
+    // Some capsules' destructors are Python code that would wipe out a pending exception, so the
+    // capsule must not die while the stack unwinds.
+    PyObject *error = PyErr_GetRaisedException();
+    if (!error) return;
+    if (PyObject_SetAttrString(error, "_capsule", source->capsule) < 0) PyErr_Clear();
+    PyErr_SetRaisedException(error);
+}
+
+// With no deleter, only the producer can be keeping the memory alive.
+static void keep_producer_if_needed(Owner *owner, PyObject *producer) {
+    const bool has_deleter = owner->holds == HOLDS_VERSIONED ? owner->versioned->deleter != NULL
+                                                             : owner->legacy->deleter != NULL;
+    if (!has_deleter) owner->object = Py_NewRef(producer);
+}
+
+int read_produced_capsule(Source *source, PyObject *capsule, PyObject *producer) {
+    if (claim_or_raise(source, capsule) < 0) return -1;
+    keep_producer_if_needed(source->owner, producer);
+    return read_owned(source);
+}
+
+static int own_managed(Source *source, sw_dl_versioned *managed) {
+    if (!(source->owner = owner_new(NULL))) {
+        PyObject *error = PyErr_GetRaisedException();
+        if (managed->deleter) managed->deleter(managed);
+        PyErr_SetRaisedException(error);
+        return -1;
+    }
+    source->owner->holds = HOLDS_VERSIONED;
+    source->owner->versioned = managed;
+    return 0;
+}
+
+int read_managed(Source *source, sw_dl_versioned *managed) {
+    return own_managed(source, managed) < 0 ? -1 : read_owned(source);
+}
+
+static int exchange_failed(void) {
+    if (!PyErr_Occurred())
+        PyErr_SetString(PyExc_BufferError, "the C exchange API failed without giving a reason");
+    return -1;
+}
+
+int read_exchange(Source *source, PyObject *object, const sw_dl_api *api) {
+    sw_dl_versioned *managed = NULL;
+    if (api->managed_tensor_from_py_object_no_sync(object, &managed) || !managed)
+        return exchange_failed();
+    if (own_managed(source, managed) < 0) return -1;
+    keep_producer_if_needed(source->owner, object);
+    return read_owned(source);
+}
+
+int read_exchange_unowned(Source *source, PyObject *object, const sw_dl_api *api) {
+    sw_dl_tensor tensor;
+    sw_error error;
+    if (api->dltensor_from_py_object_no_sync(object, &tensor)) return exchange_failed();
+    return sw_view_from_dlpack(&source->view, &tensor, 0, &error) ? 0 : raise_malformed(&error);
+}
+
+const sw_dl_api *exchange_api_from(PyObject *capsule) {
+    if (!PyCapsule_IsValid(capsule, EXCHANGE_NAME)) return NULL;
+    const sw_dl_api_header *header = PyCapsule_GetPointer(capsule, EXCHANGE_NAME);
+    while (header && header->version.major != SW_DL_MAJOR)
+        header = header->prev_api;
+    const sw_dl_api *api = (const sw_dl_api *)header;
+    return api && api->managed_tensor_from_py_object_no_sync ? api : NULL;
+}

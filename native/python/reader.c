@@ -1,0 +1,207 @@
+#include "reader.h"
+
+#include "hooks.h"
+#include "tensor.h"
+
+static PyObject *readers;  // type -> Reader or None
+static PyObject *tag_name; // of the attribute that holds a weak reference to an Owner
+
+int readers_start(void) {
+    readers = PyDict_New();
+    tag_name = PyUnicode_InternFromString("_strideway_owner");
+    return readers && tag_name ? 0 : -1;
+}
+
+PyObject *reader_of_type(PyObject *object) {
+    return look_up(readers, (PyObject *)Py_TYPE(object), "find_reader");
+}
+
+Reader *reader_for(PyObject *object) {
+    PyObject *reader = reader_of_type(object);
+    if (reader == Py_None) Py_SETREF(reader, PyObject_GetAttrString(hooks, "ANY_READER"));
+    return (Reader *)reader;
+}
+
+// The outcomes of the fast route. FAILED has an exception set.
+enum { FAILED = -1, READ = 0, DECLINED = 1 };
+
+static int pass_guards(const Reader *reader, PyObject *object, sw_dtype dtype) {
+    for (const Guard *guard = reader->guards; guard < reader->guards + reader->guard_count;
+         guard++) {
+        if (!(guard->dtypes >> dtype & 1)) continue;
+        PyObject *value = guard->is_method ? PyObject_CallMethodNoArgs(object, guard->name)
+                                           : PyObject_GetAttr(object, guard->name);
+        if (!value) return FAILED;
+        const bool passes = value == guard->expected;
+        Py_DECREF(value);
+        if (!passes) return DECLINED;
+    }
+    return READ;
+}
+
+static int call_for_size(PyObject *object, PyObject *method, size_t *size) {
+    PyObject *number = PyObject_CallMethodNoArgs(object, method);
+    if (!number) return -1;
+    *size = PyLong_AsSize_t(number);
+    Py_DECREF(number);
+    return *size == (size_t)-1 && PyErr_Occurred() ? -1 : 0;
+}
+
+// A storage can shrink under its tensors, so the view is checked against it.
+static int hold_storage(const Reader *reader, PyObject *object, Source *source) {
+    PyObject *storage = PyObject_CallMethodNoArgs(object, reader->storage);
+    if (!storage) return FAILED;
+    size_t address, size;
+    int outcome = FAILED;
+    if (call_for_size(storage, reader->storage_address, &address) == 0 &&
+        call_for_size(storage, reader->storage_size, &size) == 0) {
+        const sw_view *view = &source->view;
+        const bool inside =
+            view->count == 0 || (address && address <= view->low && view->high - address <= size);
+        outcome = inside ? source_keep(source, storage) : DECLINED;
+    }
+    Py_DECREF(storage);
+    return outcome;
+}
+
+static int read_by_protocol(const Reader *reader, PyObject *object, Source *source) {
+    switch (reader->protocol) {
+    case BY_TENSOR: return read_tensor(source, object);
+    case BY_CAPSULE: return read_bare_capsule(source, object);
+    case BY_NDARRAY: return read_ndarray(source, object);
+    case BY_BUFFER: return read_buffer(source, object);
+    case BY_EXCHANGE:
+        return (reader->storage ? read_exchange_unowned : read_exchange)(source, object,
+                                                                         reader->api);
+    default: return DECLINED;
+    }
+}
+
+static int read_fast(const Reader *reader, PyObject *object, Source *source) {
+    int outcome = read_by_protocol(reader, object, source);
+    if (outcome == READ) outcome = pass_guards(reader, object, source->view.dtype);
+    if (outcome == READ && reader->storage) outcome = hold_storage(reader, object, source);
+    return outcome;
+}
+
+static int read_carefully(const Reader *reader, PyObject *object, Source *source) {
+    PyObject *tensor = PyObject_CallOneArg(reader->careful, object);
+    if (!tensor) return FAILED;
+    const int outcome = read_tensor(source, tensor);
+    Py_DECREF(tensor);
+    // That Tensor was made just now, so its owner is no sign of an earlier visit.
+    source->returning = false;
+    return outcome;
+}
+
+static int rejoin_by_tag(const Reader *reader, PyObject *object, Source *source) {
+    PyObject *bearer = reader->storage ? source->owner->object : object, *tag, *owner;
+    if (!bearer) return 0;
+    const int found = PyObject_GetOptionalAttr(bearer, tag_name, &tag);
+    if (found <= 0) return found;
+    if (PyWeakref_CheckRef(tag) && PyWeakref_GetRef(tag, &owner) > 0) {
+        source_rejoin(source, owner);
+        Py_DECREF(owner);
+    }
+    Py_DECREF(tag);
+    return 0;
+}
+
+int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning) {
+    // Making a storage object costs as much as the conversion. A chain takes more than one visit,
+    // so the first goes without.
+    if (!reader->tagged || (reader->storage && !returning)) return 0;
+    PyObject *bearer =
+        reader->storage ? PyObject_CallMethodNoArgs(result, reader->storage) : Py_NewRef(result);
+    PyObject *tag = bearer ? PyWeakref_NewRef((PyObject *)owner, NULL) : NULL;
+    const int status = tag ? PyObject_SetAttr(bearer, tag_name, tag) : -1;
+    Py_XDECREF(tag);
+    Py_XDECREF(bearer);
+    return status;
+}
+
+int reader_read(Reader *reader, PyObject *object, Source *source) {
+    source_init(source);
+    int outcome = read_fast(reader, object, source);
+    if (outcome != READ && reader->careful && (outcome == DECLINED || failure_pending())) {
+        PyErr_Clear();
+        source_clear(source, false);
+        source_init(source);
+        outcome = read_carefully(reader, object, source);
+    }
+    if (outcome == READ && reader->tagged) outcome = rejoin_by_tag(reader, object, source);
+    if (outcome != READ) {
+        reword_failure("unreadable", (PyObject *)Py_TYPE(object));
+        source_clear(source, false);
+        return -1;
+    }
+    if (reader->immutable) source->access = ACCESS_IMMUTABLE;
+    const bool says_nothing =
+        source->access == ACCESS_IMMUTABLE || source->access == ACCESS_UNSTATED;
+    if (says_nothing && is_remembered_read_only(&source->view)) source->access = ACCESS_READ_ONLY;
+    return 0;
+}
+
+static int parse_protocol(Reader *reader, PyObject *protocol) {
+    static const char *const names[] = {[BY_TENSOR] = "tensor",
+                                        [BY_CAPSULE] = "capsule",
+                                        [BY_NDARRAY] = "ndarray",
+                                        [BY_BUFFER] = "buffer"};
+    for (Protocol by = BY_TENSOR; by <= BY_BUFFER; by++) {
+        if (PyUnicode_Check(protocol) && !PyUnicode_CompareWithASCIIString(protocol, names[by]))
+            reader->protocol = by;
+    }
+    reader->api = exchange_api_from(protocol);
+    if (reader->api && (!reader->storage || reader->api->dltensor_from_py_object_no_sync))
+        reader->protocol = BY_EXCHANGE;
+
+    const bool may_decline =
+        reader->protocol == BY_NOTHING || reader->guard_count || reader->storage;
+    if (reader->careful || !may_decline) return 0;
+    PyErr_SetString(PyExc_ValueError, "this reader needs a careful function");
+    return -1;
+}
+
+static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"framework", "protocol",  "careful", "guards",
+                            "storage",   "immutable", "tagged",  NULL};
+    Reader *self = (Reader *)type->tp_alloc(type, 0);
+    PyObject *protocol = Py_None, *guards = NULL;
+    if (!self || !PyArg_ParseTupleAndKeywords(
+                     arguments, keywords, "O|$OOO!(UUU)pp", names, &self->framework, &protocol,
+                     &self->careful, &PyTuple_Type, &guards, &self->storage, &self->storage_address,
+                     &self->storage_size, &self->immutable, &self->tagged))
+        goto failed;
+    self->arguments =
+        Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());
+    if (!self->arguments) goto failed;
+
+    if (guards && PyTuple_GET_SIZE(guards) > MAX_GUARDS) {
+        PyErr_Format(PyExc_ValueError, "a reader has at most %d guards", MAX_GUARDS);
+        goto failed;
+    }
+    for (; guards && self->guard_count < PyTuple_GET_SIZE(guards); self->guard_count++) {
+        Guard *guard = &self->guards[self->guard_count];
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(guards, self->guard_count), "UpOI", &guard->name,
+                              &guard->is_method, &guard->expected, &guard->dtypes))
+            goto failed;
+    }
+    if (parse_protocol(self, protocol) == 0) return (PyObject *)self;
+failed:
+    Py_XDECREF(self);
+    return NULL;
+}
+
+static void reader_dealloc(PyObject *self) {
+    Py_XDECREF(((Reader *)self)->arguments);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject ReaderType = {
+    STATIC_TYPE,
+    .tp_name = "strideway._core.Reader",
+    .tp_basicsize = sizeof(Reader),
+    .tp_dealloc = reader_dealloc,
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = reader_new,
+};

@@ -1,0 +1,53 @@
+// How to read one Python type: a fast protocol and its guards, as data, and a careful fallback.
+#pragma once
+
+#include "source.h"
+
+enum { MAX_GUARDS = 6 };
+
+typedef enum { BY_NOTHING, BY_TENSOR, BY_CAPSULE, BY_NDARRAY, BY_BUFFER, BY_EXCHANGE } Protocol;
+
+// Passes if the attribute, called if it is a method, is the expected object.
+typedef struct {
+    PyObject *name, *expected;
+    int is_method;
+    unsigned dtypes; // a bit for each dtype that needs the guard
+} Guard;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *arguments; // keeps everything below alive
+    PyObject *framework; // None, unless the type is that framework's tensor
+    Protocol protocol;
+    const sw_dl_api *api;
+    PyObject *careful; // gives a Tensor, when the protocol fails or a guard does not pass
+    int guard_count;
+    Guard guards[MAX_GUARDS];
+    // Three methods: the tensor's for the object that holds its memory, and that object's for the
+    // address and size of the memory. NULL if the tensor holds it.
+    PyObject *storage, *storage_address, *storage_size;
+    int immutable, tagged;
+} Reader;
+
+extern PyTypeObject ReaderType;
+
+int readers_start(void);
+
+// The Reader for the object's type, or None.
+PyObject *reader_of_type(PyObject *object);
+
+// The same, but with a Reader that tries every protocol in place of None.
+Reader *reader_for(PyObject *object);
+
+// Fills `source`, which needs clearing only on success.
+int reader_read(Reader *reader, PyObject *object, Source *source);
+
+// Notes on a new result whose memory it is, for when it comes back as a source.
+int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning);
+
+// The primitives of careful readers. Each returns a Tensor.
+PyObject *core_read(PyObject *module, PyObject *arguments);
+PyObject *core_describe(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+// Reads a tuple of at most SW_MAX_RANK integers, and returns their count or -1.
+int parse_extents(PyObject *tuple, const char *name, int64_t *extents);

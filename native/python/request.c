@@ -1,0 +1,130 @@
+#include "request.h"
+
+#include "hooks.h"
+
+enum { X, TO, COPY, DTYPE, DEVICE, WRITABLE, STREAM, PARAMETERS };
+
+static const char *const spellings[PARAMETERS] = {"x",      "to",       "copy",  "dtype",
+                                                  "device", "writable", "stream"};
+static PyObject *names[PARAMETERS];
+static PyObject *targets, *dtypes; // by the way that they were spelled
+
+int requests_start(void) {
+    for (int i = 0; i < PARAMETERS; i++) {
+        if (!(names[i] = PyUnicode_InternFromString(spellings[i]))) return -1;
+    }
+    return (targets = PyDict_New()) && (dtypes = PyDict_New()) ? 0 : -1;
+}
+
+static int parameter_called(PyObject *name) {
+    for (int i = 0; i < PARAMETERS; i++) {
+        if (name == names[i]) return i;
+    }
+    for (int i = 0; i < PARAMETERS; i++) {
+        if (!PyUnicode_Compare(name, names[i])) return i;
+    }
+    return -1;
+}
+
+static int bind(PyObject **values, PyObject *const *arguments, Py_ssize_t count,
+                PyObject *keywords) {
+    if (count > 2) {
+        PyErr_SetString(PyExc_TypeError, "only x and to are positional; name the other arguments");
+        return -1;
+    }
+    for (Py_ssize_t i = 0; i < count; i++)
+        values[i] = arguments[i];
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
+        PyObject *name = PyTuple_GET_ITEM(keywords, i);
+        const int parameter = parameter_called(name);
+        if (parameter < count) {
+            PyErr_Format(PyExc_TypeError,
+                         parameter < 0 ? "got an unexpected keyword argument %R"
+                                       : "got multiple values for argument %R",
+                         name);
+            return -1;
+        }
+        PyObject *value = arguments[count + i];
+        values[parameter] = value == Py_None && parameter > TO ? NULL : value;
+    }
+    if (values[X] && values[TO]) return 0;
+    PyErr_Format(PyExc_TypeError, "missing the argument '%s', as in convert(x, 'jax')",
+                 values[X] ? "to" : "x");
+    return -1;
+}
+
+static int parse_choice(PyObject *const *values, int parameter, Choice *choice) {
+    PyObject *value = values[parameter];
+    *choice = !value ? UNSET : value == Py_True ? YES : NO;
+    if (!value || PyBool_Check(value)) return 0;
+    PyObject *flag = CALL_HOOK("find_flag", "OO", names[parameter], value);
+    if (!flag) return -1;
+    *choice = flag == Py_True ? YES : NO;
+    Py_DECREF(flag);
+    return 0;
+}
+
+// An example tensor supplies the device too, so it is looked at each time.
+static int find_target(Request *request, PyObject *to, PyObject *device) {
+    if (!device && (PyUnicode_CheckExact(to) || PyModule_Check(to)))
+        return (request->target = look_up(targets, to, "find_target")) ? 0 : -1;
+    PyObject *found = CALL_HOOK("find_destination", "OO", to, device ? device : Py_None);
+    if (!found) return -1;
+    request->target = Py_NewRef(PyTuple_GET_ITEM(found, 0));
+    device = PyTuple_GET_ITEM(found, 1);
+    request->device = device == Py_None ? NULL : Py_NewRef(device);
+    request->off_host = PyTuple_GET_ITEM(found, 2) == Py_True;
+    Py_DECREF(found);
+    return 0;
+}
+
+static int find_dtype(Request *request, PyObject *dtype) {
+    request->dtype = look_up(dtypes, dtype, "find_dtype");
+    if (!request->dtype && PyErr_ExceptionMatches(PyExc_TypeError)) { // it is not hashable
+        PyErr_Clear();
+        request->dtype = CALL_HOOK("find_dtype", "(O)", dtype);
+    }
+    return request->dtype ? 0 : -1;
+}
+
+static int read_setting(Request *request) {
+    PyObject *function = request_target(request, TARGET_SETTING);
+    if (function == Py_None) return 0;
+    PyObject *setting = PyObject_CallNoArgs(function);
+    if (!setting) return -1;
+    const long value = PyLong_AsLong(setting);
+    Py_DECREF(setting);
+    request->setting = (uint8_t)value;
+    return value == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+int request_parse(Request *request, PyObject **x, PyObject *const *arguments, Py_ssize_t count,
+                  PyObject *keywords) {
+    PyObject *values[PARAMETERS] = {NULL};
+    *request = (Request){NULL};
+    if (bind(values, arguments, count, keywords) < 0 ||
+        parse_choice(values, COPY, &request->copy) < 0 ||
+        parse_choice(values, WRITABLE, &request->writable) < 0)
+        return -1;
+    if (values[STREAM]) {
+        raise_returned(CALL_HOOK("bad_stream", "(O)", values[STREAM]));
+        return -1;
+    }
+    if (find_target(request, values[TO], values[DEVICE]) < 0 ||
+        (values[DTYPE] && find_dtype(request, values[DTYPE]) < 0) || read_setting(request) < 0) {
+        request_clear(request);
+        return -1;
+    }
+    *x = values[X];
+    return 0;
+}
+
+void request_clear(Request *request) {
+    Py_CLEAR(request->target);
+    Py_CLEAR(request->dtype);
+    Py_CLEAR(request->device);
+}
+
+PyObject *choice_object(Choice choice) {
+    return choice == UNSET ? Py_None : choice == YES ? Py_True : Py_False;
+}

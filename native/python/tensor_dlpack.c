@@ -1,0 +1,146 @@
+// Tensor as a DLPack producer: __dlpack__ and the C exchange API.
+#include "convert.h"
+#include "export.h"
+#include "tensor.h"
+
+static uint64_t flags_of(const Tensor *tensor) {
+    return access_allows_writes(tensor->access) ? 0 : SW_DL_READ_ONLY;
+}
+
+static int refuse(const char *message) {
+    PyErr_SetString(PyExc_BufferError, message);
+    return -1;
+}
+
+static int check_exportable(const Tensor *tensor, bool versioned) {
+    if (tensor->view.traits & SW_SPLIT_STRIDE)
+        return refuse(
+            "DLPack cannot describe strides that are no multiple of the item size; pass copy=True");
+    if (!versioned && tensor->access == ACCESS_READ_ONLY)
+        return refuse("a legacy capsule cannot say that the tensor is read-only; pass "
+                      "max_version=(1, 0) or copy=True");
+    if (!versioned && sw_dtype_padded(tensor->view.dtype))
+        return refuse(
+            "a legacy capsule cannot say that 4-bit elements are padded; pass max_version=(1, 1)");
+    return 0;
+}
+
+// Reads an optional pair of integers, leaving the defaults for None.
+static int parse_pair(PyObject *pair, const char *name, int *first, int *second) {
+    if (pair == Py_None) return 0;
+    if (PyTuple_Check(pair) && PyTuple_GET_SIZE(pair) == 2)
+        return PyArg_ParseTuple(pair, "ii", first, second) ? 0 : -1;
+    PyErr_Format(PyExc_TypeError, "%s must be None or a tuple of two integers", name);
+    return -1;
+}
+
+PyObject *tensor_dlpack(Tensor *self, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"stream", "max_version", "dl_device", "copy", NULL};
+    PyObject *stream = Py_None, *max_version = Py_None, *dl_device = Py_None, *copy = Py_None;
+    int major = 0, minor = 0;
+    sw_dl_device device = self->view.device;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|$OOOO:__dlpack__", names, &stream,
+                                     &max_version, &dl_device, &copy) ||
+        parse_pair(max_version, "max_version", &major, &minor) < 0 ||
+        parse_pair(dl_device, "dl_device", &device.device_type, &device.device_id) < 0)
+        return NULL;
+    // -1 asks for no synchronisation, which host memory never needs.
+    int overflow;
+    if (stream != Py_None &&
+        (!PyLong_Check(stream) || PyLong_AsLongAndOverflow(stream, &overflow) != -1 || overflow))
+        return PyErr_Format(PyExc_ValueError, "stream must be None for host memory, not %R",
+                            stream);
+    if (PyUnicode_Check(copy))
+        return PyErr_Format(PyExc_ValueError, "copy must be True, False or None, not %R", copy);
+    if (device.device_type != self->view.device.device_type ||
+        device.device_id != self->view.device.device_id)
+        return PyErr_Format(PyExc_BufferError,
+                            "unsupported device requested: %R; the tensor is in host memory",
+                            dl_device);
+    const int copies = PyObject_IsTrue(copy);
+    if (copies < 0) return NULL;
+
+    Tensor *tensor = (Tensor *)(copies ? copy_of_tensor((PyObject *)self) : Py_NewRef(self));
+    if (!tensor) return NULL;
+    PyObject *capsule = NULL;
+    if (check_exportable(tensor, major >= 1) == 0)
+        capsule = export_capsule(&tensor->view, tensor->owner, major >= 1,
+                                 flags_of(tensor) | (copies ? SW_DL_IS_COPIED : 0));
+    Py_DECREF(tensor);
+    return capsule;
+}
+
+static int to_managed(void *object, sw_dl_versioned **managed) {
+    const Tensor *tensor = object;
+    if (check_exportable(tensor, true) < 0) return -1;
+    *managed = export_versioned(&tensor->view, tensor->owner, flags_of(tensor));
+    return *managed ? 0 : -1;
+}
+
+static int from_managed(sw_dl_versioned *managed, void **object) {
+    Source source;
+    source_init(&source);
+    *object = NULL;
+    if (read_managed(&source, managed) == 0) {
+        if (source.view.device.device_type == SW_DL_CPU)
+            *object = tensor_new(&source.view, source.owner, source.access);
+        else
+            refuse("a strideway.Tensor holds host memory only");
+    }
+    source_clear(&source, true);
+    return *object ? 0 : -1;
+}
+
+typedef struct {
+    sw_dl_versioned managed;
+    sw_block block;
+    int64_t extents[];
+} Allocation;
+
+static void free_allocation(sw_dl_versioned *managed) {
+    sw_block_free(&((Allocation *)managed)->block);
+    free(managed);
+}
+
+// May be called without the GIL.
+static int allocate(sw_dl_tensor *prototype, sw_dl_versioned **managed, void *context,
+                    sw_dl_set_error set_error) {
+    int64_t shape[SW_MAX_RANK], strides[SW_MAX_RANK];
+    sw_view view = {.shape = shape, .strides = strides};
+    sw_dl_tensor wanted = {
+        (void *)1, prototype->device, prototype->ndim, prototype->dtype, prototype->shape, NULL, 0};
+    sw_error error = {"Strideway allocates plain host memory only"};
+    if (wanted.device.device_type != SW_DL_CPU || !sw_view_from_dlpack(&view, &wanted, 0, &error)) {
+        set_error(context, "ValueError", error.message);
+        return -1;
+    }
+    Allocation *allocation =
+        sw_malloc(sizeof *allocation + 2 * (size_t)view.ndim * sizeof(int64_t));
+    if (!allocation ||
+        !sw_block_allocate(&allocation->block, sw_view_nbytes(&view), settings.alignment, false)) {
+        free(allocation);
+        set_error(context, "MemoryError", "Strideway could not allocate the tensor");
+        return -1;
+    }
+    sw_view_place(&view, allocation->block.data);
+    allocation->managed =
+        (sw_dl_versioned){.version = {SW_DL_MAJOR, SW_DL_MINOR}, .deleter = free_allocation};
+    sw_view_to_dlpack(&view, &allocation->managed.dl_tensor, allocation->extents);
+    *managed = &allocation->managed;
+    return 0;
+}
+
+static int no_stream(int32_t Py_UNUSED(device_type), int32_t Py_UNUSED(device_id), void **stream) {
+    *stream = NULL;
+    return 0;
+}
+
+// The optional borrowing entry is left out: a bare DLTensor cannot say that it is read-only.
+PyObject *tensor_exchange_api(void) {
+    static sw_dl_api api = {.header.version = {SW_DL_MAJOR, SW_DL_MINOR},
+                            .managed_tensor_allocator = allocate,
+                            .managed_tensor_from_py_object_no_sync = to_managed,
+                            .managed_tensor_to_py_object_no_sync = from_managed,
+                            .current_work_stream = no_stream};
+    return PyCapsule_New(&api, EXCHANGE_NAME, NULL);
+}

@@ -1,0 +1,70 @@
+"""What Strideway raises, and the reasons that its errors and plans are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+
+class Reason(NamedTuple):
+    """Why a tensor is copied or refused. `code` is stable; `fix` is the way out."""
+
+    code: str
+    message: str
+    fix: str
+
+
+class ConversionError(BufferError, ValueError):
+    """The input has no faithful result. The message names the cause and the way out."""
+
+    __module__ = "strideway"
+    _reasons: tuple[Reason, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The instance may hold a capsule, which cannot be pickled.
+        return type(self), self.args
+
+
+class CopyRequiredError(ConversionError):
+    """Sharing was demanded, and the tensor can only be copied."""
+
+    __module__ = "strideway"
+
+
+class TooLargeError(ConversionError, MemoryError):
+    """The result does not fit in memory."""
+
+
+class PrecisionWarning(UserWarning):
+    """Floats were narrowed, although no dtype was asked for."""
+
+    __module__ = "strideway"
+
+
+_Error = TypeVar("_Error", bound=ConversionError)
+
+
+def error_from(kind: type[_Error], reasons: Sequence[Reason], lead: str = "") -> _Error:
+    causes = "; ".join(reason.message for reason in reasons)
+    fixes = dict.fromkeys(reason.fix for reason in reasons)
+    error = kind(f"{lead}{causes}." + "".join(f"\n  fix: {fix}" for fix in fixes))
+    error._reasons = tuple(reasons)
+    return error
+
+
+def refusal(code: str, message: str, fix: str, cause: Exception | None = None) -> ConversionError:
+    error = error_from(ConversionError, [Reason(code, message, fix)])
+    if cause is not None:
+        error.__cause__ = cause
+    return error
+
+
+def type_name(cls: type) -> str:
+    prefix = "" if cls.__module__ == "builtins" else f"{cls.__module__}."
+    return prefix + cls.__qualname__
+
+
+def summary_of(error: BaseException) -> str:
+    """One line of a framework's error, which may come with a C++ backtrace."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200].rstrip('.')}"

@@ -1,0 +1,74 @@
+"""Says what `convert` would do, by asking for the same decisions and only wording them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import _core, _wording
+from ._errors import ConversionError
+from ._facts import Sight
+from ._report import Hazard, Plan, Report
+from ._trees import Walk, is_tree, path_name
+
+
+def explain(
+    x: Any,
+    to: Any,
+    *,
+    copy: bool | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    writable: bool | None = None,
+    stream: Any = None,
+) -> Plan | Report:
+    """What `convert` would do with the same arguments, why, and how to avoid a copy.
+
+    Reads no values and consumes no capsule. A tensor gives a `Plan`, and a tree a `Report`.
+
+    >>> sw.explain(np.ones((2, 3), "float32").T, "jax").action
+    'copy'
+    """
+    return _core.explain(
+        x, to, copy=copy, dtype=dtype, device=device, writable=writable, stream=stream
+    )
+
+
+def explain_tree(x: Any, batch: _core.Batch) -> Plan | Report:
+    if not is_tree(x):
+        return _plan(x, batch)[0]
+    batch.enter_tree()
+    walk = Walk(rebuilds=False)
+    plans: dict[str, Plan] = {}
+    tied: set[str] = set()
+
+    def add(leaf: Any) -> None:
+        name = path_name(walk.path)
+        while name in plans:  # as with {"a.b": ..., "a": {"b": ...}}
+            name += "'"
+        plans[name], repeated = _plan(leaf, batch)
+        if repeated:
+            tied.add(name)
+
+    walk.over(x, add)
+    return Report(plans, tied)
+
+
+def _plan(x: Any, batch: _core.Batch) -> tuple[Plan, bool]:
+    """The plan, and whether an earlier leaf was the same tensor."""
+    try:
+        answer = batch.explain(x)
+    except ConversionError as error:
+        if not error._reasons or error._reasons[0].code == "not-a-tensor":
+            raise
+        return Plan("refuse", error._reasons, (), 0), False
+    if answer is None:
+        return Plan("same", (), (), 0), False
+
+    decision, numbers, repeated = answer
+    sight = Sight(*numbers)
+    codes = decision.hazards
+    if repeated and decision.capabilities.is_immutable:
+        codes += ("tied",)
+    hazards = tuple(Hazard(*_wording.hazard_of(code, decision, sight)) for code in codes)
+    reasons = _wording.reasons_of(decision, sight)
+    return Plan(decision.action, reasons, hazards, sight.nbytes(decision.dtype)), repeated

@@ -1,0 +1,86 @@
+"""NumPy, through its C API.
+
+That API, unlike NumPy's DLPack, carries read-only arrays in every version, any byte order and
+stride, and the types of ml_dtypes, and gives writable results from legacy producers.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .. import _core, _dtypes
+from .._dtypes import DType
+from .._errors import refusal
+from .._facts import Access, Capabilities, Element, Mark, WantedDType
+from .base import Framework, Handover, require_version, wanted_by_name
+
+require_version("NumPy", np.__version__, "1.26")
+
+MAX_RANK = 32 if np.__version__.startswith("1.") else 64
+DESCRIPTORS: dict[str, np.dtype[Any]] = {
+    dtype.name: np.dtype(dtype.name if dtype.is_standard else getattr(ml_dtypes, dtype.name))
+    for dtype in _dtypes.ALL
+    if dtype.is_standard or hasattr(ml_dtypes, dtype.name)
+}
+
+# C has two names for some integer types, and NumPy has a type number for each.
+_core.load_numpy(
+    {
+        descriptor.num: _dtypes.BY_NAME[descriptor.name].number
+        for descriptor in (*DESCRIPTORS.values(), *map(np.dtype, "iIlLqQ"))
+    }
+)
+
+
+def _read_masked(x: Any) -> _core.Tensor:
+    tensor = _core.read(x, "ndarray")
+    if masked := int(np.ma.count_masked(x)):  # type: ignore[no-untyped-call, unused-ignore]
+        message = f"{masked} of its {x.size} elements are masked, and no mask can be exchanged"
+        raise refusal("masked", message, "x = x.filled(0)  # or another fill value")
+    return tensor
+
+
+def _read_scalar(x: Any) -> _core.Tensor:
+    tensor = _core.read(np.array(x), "ndarray")
+    number = _dtypes.BY_NAME[tensor.dtype].number
+    return _core.describe(tensor.ptr, (), None, number, tensor, Access.WRITABLE, Mark.COPIED, None)
+
+
+class NumPy(Framework):
+    name = "numpy"
+    title = "NumPy"
+
+    def reader(self, cls: type) -> _core.Reader | None:
+        if issubclass(cls, np.generic):
+            return _core.Reader(None, careful=_read_scalar)
+        if not issubclass(cls, np.ndarray):
+            return None
+        if cls is not np.ndarray and issubclass(cls, np.ma.MaskedArray):
+            return _core.Reader(self, careful=_read_masked)
+        return _core.Reader(self, protocol="ndarray")
+
+    def capabilities(self, setting: int) -> Capabilities:
+        return Capabilities(
+            frozenset(DESCRIPTORS), max_rank=MAX_RANK, takes_split_items=True, says_read_only=True
+        )
+
+    def handover(self, dtype: DType, element: Element | None) -> Handover:
+        return Handover(DESCRIPTORS[dtype.name])
+
+    def glance(self, x: Any) -> tuple[DType, Access]:
+        return _dtypes.foreign(
+            x.dtype.name
+        ), Access.WRITABLE if x.flags.writeable else Access.READ_ONLY
+
+    def dtype_from(self, spelled: Any) -> WantedDType | None:
+        try:
+            descriptor = np.dtype(spelled)
+        except (TypeError, ValueError, SyntaxError):
+            return None
+        return wanted_by_name(descriptor.name) if descriptor.isnative else None
+
+
+FRAMEWORK = NumPy()

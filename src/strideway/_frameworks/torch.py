@@ -1,0 +1,181 @@
+"""PyTorch.
+
+Its exports drop lazy negation and conjugation, label 4-bit integers as 8-bit ones, describe
+tensors that have no memory, and hold the tensor where only its storage keeps the memory alive.
+Its import aborts on negative strides and ignores the read-only flag.
+"""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from .. import _core, _dtypes
+from .._dtypes import DType
+from .._errors import ConversionError, refusal, type_name
+from .._facts import Access, Capabilities, Device, Element, Mark, Trait, WantedDType
+from . import protocols
+from .base import Framework, Handover, guard, not_on_host, require_version, unexchangeable
+
+require_version("PyTorch", torch.__version__, "2.5")
+
+# torch.int4 and torch.uint4 are placeholders, with no agreed layout.
+_DTYPES = {
+    getattr(torch, dtype.name): dtype
+    for dtype in _dtypes.ALL
+    if hasattr(torch, dtype.name) and dtype.name not in ("int4", "uint4")
+}
+_EXCHANGE_API = protocols.exchange_api(torch.Tensor)
+_STORAGE = ("untyped_storage", "data_ptr", "nbytes")
+_GUARDS = (
+    guard("grad_fn", None),
+    guard("is_neg", False, call=True),
+    guard("is_conj", False, call=True, dtypes=[each for each in _dtypes.ALL if each.kind == "c"]),
+    guard("dtype", torch.int8, dtypes=[_dtypes.BY_NAME["int8"]]),
+    guard("dtype", torch.uint8, dtypes=[_dtypes.BY_NAME["uint8"]]),
+)
+
+
+def _no_memory(x: Any, detail: str, cause: Exception | None = None) -> ConversionError:
+    message = f"this {type_name(type(x))} has no storage for its values: {detail}"
+    return refusal("no-storage", message, "pass a plain tensor that holds them", cause)
+
+
+def _check_dense(x: Any) -> None:
+    if x.is_meta:
+        raise _no_memory(x, "it is a meta tensor")
+    if not x.is_cpu:
+        raise not_on_host(x.device)
+    if x.is_nested:
+        raise refusal("not-dense", "a nested tensor has no one shape", "x = x.to_padded_tensor(0)")
+    if x.layout is not torch.strided:
+        raise refusal("not-dense", f"its layout is {x.layout}, not dense", "x = x.to_dense()")
+    if x.is_quantized:
+        raise refusal(
+            "not-dense", "a quantized tensor holds codes, not values", "x = x.dequantize()"
+        )
+
+
+def _marks_of(x: Any, dtype: DType) -> int:
+    marks = 0
+    if x.is_neg():
+        if dtype.kind == "b" or (dtype.kind == "f" and dtype.size == 1):
+            raise unexchangeable(f"{x.dtype} with a lazy negation", "x = x.float()")
+        marks |= Mark.NEGATED
+    if x.is_conj():
+        marks |= Mark.CONJUGATED
+    if x.grad_fn is not None and torch.is_grad_enabled():
+        marks |= Mark.IN_GRAPH
+    return marks
+
+
+def _read(x: Any) -> _core.Tensor:
+    _check_dense(x)
+    dtype = _DTYPES.get(x.dtype)
+    if dtype is None:
+        raise unexchangeable(x.dtype, "x = x.view(torch.uint8)  # its bytes")
+    try:
+        storage = x.untyped_storage()
+        start = storage.data_ptr() if storage.device.type == "cpu" else 0
+    except (RuntimeError, NotImplementedError) as error:
+        detail = "it is a wrapper, or is being traced, as by vmap, grad or compile"
+        raise _no_memory(x, detail, error) from error
+
+    offset = x.storage_offset() * dtype.size
+    shape, strides = tuple(x.shape), tuple([stride * dtype.size for stride in x.stride()])
+    if x.numel():
+        reach = sum([(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)])
+        needed, held = offset + reach + dtype.size, storage.nbytes() if start else 0
+        if needed > held:
+            raise _no_memory(x, f"it needs {needed} bytes, and has {held}")
+    marks = _marks_of(x, dtype)
+    return _core.describe(
+        start + offset, shape, strides, dtype.number, storage, Access.WRITABLE, marks, None
+    )
+
+
+def _import(capsule: Any, device: Device | None) -> Any:
+    return from_dlpack(capsule)
+
+
+def _import_bytes(dtype: Any, capsule: Any, device: Device | None) -> Any:
+    return from_dlpack(capsule).view(dtype)
+
+
+@cache
+def _imports(dtype: DType) -> bool:
+    """Whether DLPack can bring in a dtype; 2.5 has float8, but cannot import it."""
+    label = _core.describe(0, (0,), None, dtype.number, None, Access.WRITABLE, Mark.NONE, None)
+    try:
+        return _DTYPES.get(from_dlpack(label.__dlpack__()).dtype) == dtype
+    except (RuntimeError, BufferError):
+        return False
+
+
+class Torch(Framework):
+    name = "torch"
+    title = "PyTorch"
+
+    def reader(self, cls: Any) -> _core.Reader | None:
+        if not issubclass(cls, torch.Tensor):
+            return None
+        if cls.__dlpack__ is not torch.Tensor.__dlpack__:
+            return _core.Reader(self, careful=_read_overridden)
+        # Any other subclass may change what the guards answer, and the exchange API cannot know.
+        is_plain = cls in (torch.Tensor, torch.nn.Parameter)
+        protocol = _EXCHANGE_API if is_plain else None
+        return _core.Reader(
+            self, protocol=protocol, guards=_GUARDS, storage=_STORAGE, careful=_read, tagged=True
+        )
+
+    def capabilities(self, setting: int) -> Capabilities:
+        return Capabilities(
+            frozenset(dtype.name for dtype in _DTYPES.values()),
+            # An in-place operation on overlapping elements runs, and applies itself many times.
+            copied_layouts=Trait.REVERSED | Trait.OVERLAPPING,
+        )
+
+    def handover(self, dtype: DType, element: Element | None) -> Handover:
+        reader = self.reader(torch.Tensor)
+        if dtype.size == 1 and not dtype.is_standard and not _imports(dtype):
+            finish = partial(_import_bytes, getattr(torch, dtype.name))
+            return Handover(_dtypes.BY_NAME["uint8"].number, finish, reader)
+        if _EXCHANGE_API:
+            return Handover(_EXCHANGE_API, None, reader)
+        return Handover(dtype.number, _import, reader)
+
+    def dtype_from(self, spelled: Any) -> WantedDType | None:
+        dtype = getattr(torch, spelled, None) if isinstance(spelled, str) else spelled
+        return (
+            WantedDType(_DTYPES[dtype])
+            if isinstance(dtype, torch.dtype) and dtype in _DTYPES
+            else None
+        )
+
+    def device_from(self, device: Any) -> Device | None:
+        return Device(device.type, device.index) if isinstance(device, torch.device) else None
+
+    def device_of(self, x: Any) -> Device | None:
+        return self.device_from(x.device)
+
+
+def _read_overridden(x: Any) -> _core.Tensor:
+    """A subclass with its own `__dlpack__` knows best where its values are."""
+    tensor = protocols.read_dlpack(x)
+    try:
+        own = _read(x)
+    except ConversionError:  # a wrapper, which has exported what it wraps
+        return tensor
+    exported_itself = (own.ptr, own.shape, own.strides, own.dtype) == (
+        tensor.ptr,
+        tensor.shape,
+        tensor.strides,
+        tensor.dtype,
+    )
+    return own if exported_itself and not tensor.readonly else tensor
+
+
+FRAMEWORK = Torch()

@@ -1,0 +1,39 @@
+"""Everything that the C core calls or reads, by these names. It imports no Python code itself."""
+
+from ._copies import copied
+from ._explain import explain_tree
+from ._failures import (
+    bad_capsule,
+    malformed,
+    refused,
+    rejected,
+    too_large,
+    unknown_dtype,
+    unreadable,
+)
+from ._frameworks import find_reader
+from ._frameworks.protocols import ANY_READER
+from ._frameworks.strideway import VIEW
+from ._options import (
+    bad_stream,
+    find_destination,
+    find_dtype,
+    find_flag,
+    find_target,
+    place,
+    target_of,
+)
+from ._routes import find_route, is_already_there
+from ._tensor import array_interface, as_array, device_name, tensor_repr
+from ._trees import convert_tree
+from ._wording import overflow_of as overflowed
+
+VIEW_TARGET = target_of(VIEW)
+
+__all__ = [
+    "ANY_READER", "VIEW_TARGET", "array_interface", "as_array", "bad_capsule", "bad_stream",
+    "convert_tree", "copied", "device_name", "explain_tree", "find_destination", "find_dtype",
+    "find_flag", "find_reader", "find_route", "find_target", "is_already_there", "malformed",
+    "overflowed", "place", "refused", "rejected", "tensor_repr", "too_large", "unknown_dtype",
+    "unreadable",
+]  # fmt: skip

@@ -1,0 +1,207 @@
+"""The one place that decides between returning, sharing, copying and refusing.
+
+`decide` is pure, so the C core caches its answers by their `Facts`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from . import _dtypes
+from ._dtypes import DType
+from ._facts import HOST, Access, Capabilities, Element, Facts, Mark, Trait, WantedDType
+
+Action = Literal["same", "share", "copy", "refuse"]
+
+
+class Decision(NamedTuple):
+    action: Action
+    facts: Facts
+    capabilities: Capabilities
+    dtype: DType
+    element: Element | None = None  # the last axes must have its shape, checked on every call
+    reasons: tuple[str, ...] = ()  # codes; _wording.py has their text
+    hazards: tuple[str, ...] = ()
+    access: Access = Access.WRITABLE  # of the result
+    forbidden_copy: bool = False  # refused only because of copy=False
+    adopts: bool = False  # the producer's copy serves, so there is no second
+    ties: bool = False  # leaves that are the same tensor get one result
+    remembers: bool = False  # the target forgets that the memory is read-only
+
+
+def decide(facts: Facts, target: Capabilities) -> Decision:
+    if is_already_there(facts, target):
+        return Decision("same", facts, target, facts.dtype)
+
+    dtype, element = _result_type(facts, target)
+    decision = Decision("refuse", facts, target, dtype, element)
+    refusal = next(_refusals(facts, target, dtype, element), None)
+    if refusal:
+        return decision._replace(reasons=(refusal,))
+
+    obstacles = tuple(_obstacles(facts, target, dtype, element))
+    arrives_copied = Mark.COPIED in facts.marks and not target.only_describes
+    reasons = (
+        *(("requested",) if facts.copy else ()),
+        *(("source-copies",) if arrives_copied else ()),
+        *obstacles,
+    )
+    if reasons and facts.copy is False:
+        return decision._replace(reasons=reasons, forbidden_copy=True)
+
+    shares = not reasons
+    adopts = arrives_copied and not obstacles and Trait.STRIDED not in facts.traits
+    return decision._replace(
+        action="share" if shares else "copy",
+        reasons=reasons,
+        hazards=tuple(_sharing_hazards(facts, target) if shares else _cast_hazards(facts, dtype)),
+        access=_result_access(facts, shares),
+        adopts=adopts and facts.access.allows_writes,
+        ties=_ties(facts),
+        remembers=shares and facts.access is Access.READ_ONLY and target.is_immutable,
+    )
+
+
+def is_already_there(facts: Facts, target: Capabilities) -> bool:
+    """Whether the source is the target's own tensor, and meets the options as it is."""
+    if facts.source is not facts.target or facts.copy or facts.moves:
+        return False
+    wanted = _wanted(facts)
+    if wanted and (wanted != (facts.dtype, facts.element) or Mark.BYTE_SWAPPED in facts.marks):
+        return False
+    if facts.writable is None:
+        return True
+    if facts.writable:
+        return facts.access.allows_writes
+    return not (target.says_read_only and facts.access.allows_writes)
+
+
+def _wanted(facts: Facts) -> WantedDType | None:
+    """The part of `dtype=` that concerns this tensor and this target."""
+    wanted = facts.wanted
+    if wanted is None or (facts.in_tree and wanted.scalar.family != facts.dtype.family):
+        return None
+    if wanted.element and wanted.element.framework != facts.target.name:
+        return WantedDType(wanted.scalar)
+    return wanted
+
+
+def _result_type(facts: Facts, target: Capabilities) -> WantedDType:
+    narrowed = target.narrowed.get(facts.dtype.name, facts.dtype.name)
+    element = facts.element if facts.source is facts.target else None
+    return _wanted(facts) or WantedDType(_dtypes.BY_NAME[narrowed], element)
+
+
+def _refusals(
+    facts: Facts, target: Capabilities, dtype: DType, element: Element | None
+) -> Iterator[str]:
+    if facts.device_type != HOST:
+        yield "device"
+    if facts.off_host:
+        yield "target-device"
+    if Mark.IN_GRAPH in facts.marks:
+        yield "autograd"
+    if dtype != facts.dtype and not (dtype.casts and facts.dtype.casts):
+        yield "sub-byte"
+    if facts.dtype.kind == "c" and dtype.kind != "c":
+        yield "complex-to-real"
+    if dtype.name in target.narrowed:
+        yield "dtype-disabled"
+    if dtype.name not in target.dtypes:
+        yield "dtype" if dtype.casts else "sub-byte"
+    if facts.ndim - (len(element.shape) if element else 0) > target.max_rank:
+        yield "rank"
+    if target.has_32_bit_indices:
+        copies = facts.copy or any(_obstacles(facts, target, dtype, element))
+        if Trait.WIDE_EXTENT in facts.traits or (copies and dtype.size > facts.widest_item):
+            yield "index-width"
+
+
+def _obstacles(
+    facts: Facts, target: Capabilities, dtype: DType, element: Element | None
+) -> Iterator[str]:
+    """Each thing that stops the target from using the source's memory."""
+    if dtype != facts.dtype:
+        yield "cast" if _wanted(facts) else "narrowing"
+    if Trait.EMPTY in facts.traits:
+        return
+    if not target.shares:
+        yield "target-copies"
+    if Mark.NEGATED in facts.marks:
+        yield "lazy-negation"
+    if Mark.CONJUGATED in facts.marks:
+        yield "lazy-conjugation"
+    if Mark.BYTE_SWAPPED in facts.marks:
+        yield "byte-order"
+    yield from _access_obstacles(facts, target)
+    yield from _layout_obstacles(facts, target, element)
+    if facts.alignment < alignment_needed(facts.dtype, target):
+        yield "alignment"
+
+
+def alignment_needed(dtype: DType, target: Capabilities) -> int:
+    return max(target.alignment, 1 if target.takes_split_items else dtype.size)
+
+
+def _access_obstacles(facts: Facts, target: Capabilities) -> Iterator[str]:
+    keeps_it_safe = target.says_read_only or target.is_immutable
+    may_be_written = facts.writable or (facts.writable is None and not keeps_it_safe)
+    if facts.access is Access.READ_ONLY and may_be_written:
+        yield "read-only"
+    if facts.access is Access.IMMUTABLE and facts.writable:
+        yield "immutable"
+
+
+def _layout_obstacles(facts: Facts, target: Capabilities, element: Element | None) -> Iterator[str]:
+    unusable = facts.traits & target.copied_layouts
+    if Trait.SPLIT_STRIDE in facts.traits and not target.takes_split_items:
+        yield "split-stride"
+    elif Trait.STRIDED in unusable:
+        yield "layout"
+    elif Trait.REVERSED in unusable:
+        yield "negative-strides"
+    elif Trait.WIDE_STRIDE in facts.traits and target.has_32_bit_indices:
+        yield "wide-strides"
+    elif element and facts.dense_tail < len(element.shape):
+        yield "vector-layout"
+    elif (Trait.OVERLAPPING in unusable and facts.writable is not False) or (facts.traits & (Trait.OVERLAPPING | Trait.BROADCAST) and facts.writable):
+        yield "overlap"
+
+
+def _sharing_hazards(facts: Facts, target: Capabilities) -> Iterator[str]:
+    if Trait.EMPTY in facts.traits:
+        return
+    if target.is_immutable:
+        if facts.access.allows_writes:
+            yield "source-may-change"
+        return
+    if facts.writable is False:
+        return
+    if facts.access is Access.IMMUTABLE and not target.says_read_only:
+        yield "immutable-source"
+    if facts.access is Access.UNSTATED and facts.writable:
+        yield "unstated-access"
+    if facts.traits & (Trait.OVERLAPPING | Trait.BROADCAST) and facts.access.allows_writes:
+        yield "elements-overlap"
+
+
+def _cast_hazards(facts: Facts, dtype: DType) -> Iterator[str]:
+    if dtype == facts.dtype or Trait.EMPTY in facts.traits:
+        return
+    if _dtypes.may_overflow(facts.dtype, dtype):
+        yield "may-overflow"
+    if dtype.kind in "fc" and not _wanted(facts):
+        yield "precision-loss"
+
+
+def _result_access(facts: Facts, shares: bool) -> Access:
+    access = facts.access if shares and not facts.writable else Access.WRITABLE
+    return Access.READ_ONLY if facts.writable is False and access.allows_writes else access
+
+
+def _ties(facts: Facts) -> bool:
+    # An immutable framework may keep equal values in one buffer, which must not become one
+    # writable tensor.
+    separate = facts.copy or (facts.writable and facts.access is Access.IMMUTABLE)
+    return not (separate or Trait.EMPTY in facts.traits or Mark.COPIED in facts.marks)

@@ -1,0 +1,94 @@
+"""Turns the planner's decisions into routes, which the C core caches and carries out."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any
+
+from . import _core, _dtypes, _options, _planner
+from ._facts import Access, Device, Element, Facts, Mark, Trait, WantedDType
+from ._frameworks.base import Framework
+
+
+class Step(IntEnum):
+    RETURN = 0
+    SHARE = 1
+    COPY = 2
+    REFUSE = 3
+
+
+def find_route(
+    source: Framework | None,
+    target: Framework,
+    element: Element | None,
+    wanted: WantedDType | None,
+    traits: int,
+    dtype: int,
+    device_type: int,
+    ndim: int,
+    alignment: int,
+    dense_tail: int,
+    widest_item: int,
+    access: int,
+    marks: int,
+    *options: Any,
+) -> _core.Route:
+    tensor = _dtypes.ALL[dtype], Access(access), element, Mark(marks), device_type
+    layout = ndim, Trait(traits), alignment, dense_tail, widest_item
+    facts = Facts(source, target, *tensor, *layout, wanted, *options)
+    return _route_of(_planner.decide(facts, target.capabilities(facts.setting)), target)
+
+
+def _route_of(decision: _planner.Decision, target: Framework) -> _core.Route:
+    if decision.action == "same":
+        return _core.Route(decision, Step.RETURN)
+    tail = None
+    if decision.element:
+        mismatch = decision._replace(
+            action="refuse", reasons=("vector-shape",), hazards=(), forbidden_copy=False
+        )
+        tail = decision.element.shape, _core.Route(mismatch, Step.REFUSE)
+    if decision.action == "refuse":
+        return _core.Route(decision, Step.REFUSE, tail=tail if decision.forbidden_copy else None)
+
+    handover = target.handover(decision.dtype, decision.element)
+    return _core.Route(
+        decision,
+        Step.SHARE if decision.action == "share" or decision.adopts else Step.COPY,
+        dtype=decision.dtype.number,
+        access=decision.access,
+        alignment=max(decision.capabilities.alignment, decision.dtype.size),
+        ties=decision.ties,
+        remembers=decision.remembers,
+        warns="precision-loss" in decision.hazards,
+        is_copy=decision.action == "copy",
+        tail=tail,
+        carrier=handover.carrier,
+        finish=handover.finish,
+        result_reader=handover.result_reader,
+    )
+
+
+def is_already_there(
+    x: Any,
+    framework: Framework,
+    wanted: WantedDType | None,
+    device: Device | None,
+    copy: bool | None,
+    writable: bool | None,
+    in_tree: bool,
+) -> bool:
+    """Asks the planner about a tensor of the target's own that cannot be read."""
+    dtype, access = framework.glance(x)
+    facts = Facts(
+        framework,
+        framework,
+        dtype,
+        access,
+        wanted=wanted,
+        copy=copy,
+        writable=writable,
+        in_tree=in_tree,
+        moves=device is not None and _options.place(x, framework, device)[1],
+    )
+    return _planner.is_already_there(facts, framework.capabilities(0))

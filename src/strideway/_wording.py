@@ -1,0 +1,274 @@
+"""The planner's codes in words, with the real numbers in them.
+
+A fix is something to type: an argument of the call, or a statement about the source `x`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+
+from . import _dtypes
+from ._config import config
+from ._errors import ConversionError, CopyRequiredError, Reason, error_from
+from ._facts import Sight, Trait
+from ._planner import Decision, alignment_needed
+
+_DEVICE_KINDS = {
+    1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 13: "cuda", 14: "oneapi",
+}  # fmt: skip
+
+
+def device_kind(device_type: int) -> str:
+    return _DEVICE_KINDS.get(device_type, f"dlpack-device-{device_type}")
+
+
+def off_host(device: str) -> Reason:
+    return Reason(
+        "device",
+        f"the tensor is on the device '{device}', and Strideway handles host (CPU) memory only, "
+        "not a GPU's",
+        "move it to the host first, as with x.cpu() or jax.device_get(x)",
+    )
+
+
+class _Case:
+    """One tensor's decision, and the phrases that several messages use."""
+
+    def __init__(self, decision: Decision, sight: Sight) -> None:
+        self.decision, self.sight = decision, sight
+        self.facts, self.limits = decision.facts, decision.capabilities
+        self.target = self.facts.target.title
+        self.dtype, self.result = self.facts.dtype.name, decision.dtype.name
+        self.layout = f"shape {sight.shape} with byte strides {sight.strides}"
+
+    @property
+    def repack(self) -> str:
+        """Makes an aligned, row-major source, without any pending change."""
+        home = self.facts.source.name if self.facts.source else "strideway"
+        return f'x = sw.convert(x, "{home}", copy=True)  # once; then reuse x'
+
+    @property
+    def as_array(self) -> str:
+        return 'sw.convert(x, "numpy")'
+
+
+_Text = tuple[str, str]
+
+
+def _alignment(case: _Case) -> _Text:
+    needed = alignment_needed(case.facts.dtype, case.limits)
+    address = case.sight.address
+    prefix = f"sw.config.cpu_align = {needed}; " if needed > config.cpu_align else ""
+    return (
+        f"the address {address:#x} is {address % needed} bytes past a multiple of {needed}, the "
+        f"alignment that {case.target} needs",
+        prefix + case.repack,
+    )
+
+
+def _layout(case: _Case) -> _Text:
+    names = {
+        Trait.BROADCAST: "broadcast",
+        Trait.REVERSED: "reversed",
+        Trait.OVERLAPPING: "overlapping",
+        Trait.GAPPED: "gapped",
+    }
+    kind = next((name for trait, name in names.items() if trait in case.facts.traits), "permuted")
+    return f"{case.layout} is {kind}, and {case.target} takes row-major memory only", case.repack
+
+
+def _read_only(case: _Case) -> _Text:
+    cause = "writable=True was asked for" if case.facts.writable else f"{case.target} cannot say so"
+    return f"the memory is read-only, and {cause}", "writable=False  # if you will not write to it"
+
+
+def _dtype(case: _Case) -> _Text:
+    dtype = case.decision.dtype
+    if dtype.kind != "c":
+        fix = 'dtype="float32"'
+    elif "complex64" in case.limits.dtypes:
+        fix = 'dtype="complex64"'
+    elif case.facts.dtype.kind != "c":
+        fix = "dtype=None"
+    else:
+        part = _dtypes.part_of(case.facts.dtype).name
+        fix = f'x = {case.as_array}[..., None].view("{part}")  # real and imaginary, as a last axis'
+    return f"{case.target} has no dtype {dtype.name} in this version", fix
+
+
+def _sub_byte(case: _Case) -> _Text:
+    name = case.result if case.facts.dtype.casts else case.dtype
+    if case.dtype != case.result:
+        message = f"Strideway does not cast to or from the 4-bit type {name}"
+    else:
+        message = f"{case.target} cannot take {name}, a 4-bit type, with this packing"
+    return message, "cast it in its own framework, or view its bytes as uint8"
+
+
+def _rank(case: _Case) -> _Text:
+    shape, element = case.sight.shape, case.decision.element
+    merged = len(shape) - (len(element.shape) if element else 0) - case.limits.max_rank + 1
+    array = "x" if case.facts.source and not case.facts.element else case.as_array
+    return (
+        f"shape {shape} has rank {len(shape)}, and {case.target} allows {case.limits.max_rank}",
+        f"x = {array}.reshape({(prod(shape[:merged]), *shape[merged:])})",
+    )
+
+
+def _vector_shape(case: _Case) -> _Text:
+    assert case.decision.element
+    _, native, tail = case.decision.element
+    return (
+        f"the dtype {native.__name__} needs a shape that ends in {tail}, not {case.sight.shape}",
+        f'dtype="{case.result}"',
+    )
+
+
+_REASONS: dict[str, Callable[[_Case], _Text]] = {
+    # Copies
+    "requested": lambda case: ("copy=True was asked for", "copy=None"),
+    "cast": lambda case: (f"{case.dtype} is cast to {case.result}", "dtype=None"),
+    "narrowing": lambda case: (
+        f"{case.dtype} is narrowed to {case.result}, as {case.target}'s 64-bit mode is off",
+        case.limits.widen,
+    ),
+    "alignment": _alignment,
+    "layout": _layout,
+    "negative-strides": lambda case: (
+        f"{case.layout} is reversed, and {case.target} cannot take negative strides",
+        case.repack,
+    ),
+    "split-stride": lambda case: (
+        f"{case.layout} is not aligned to the item size of {case.facts.dtype.size}",
+        case.repack,
+    ),
+    "wide-strides": lambda case: (
+        f"{case.layout} passes the 32 bits that {case.target} has for a stride",
+        case.repack,
+    ),
+    "vector-layout": lambda case: (
+        f"{case.layout} does not keep each vector's or matrix's components together",
+        case.repack,
+    ),
+    "overlap": lambda case: (
+        f"in {case.layout} elements share addresses, so a write to one would change others",
+        "writable=False  # if you will not write to it",
+    ),
+    "read-only": _read_only,
+    "immutable": lambda case: (
+        "the source is immutable, and writable=True was asked for",
+        "writable=False  # if you will not write to it",
+    ),
+    "lazy-negation": lambda case: ("the memory holds the values before a negation", case.repack),
+    "lazy-conjugation": lambda case: (
+        "the memory holds the values before a conjugation",
+        case.repack,
+    ),
+    "byte-order": lambda case: (
+        f"the {case.dtype} values are not in this machine's byte order",
+        case.repack,
+    ),
+    "source-copies": lambda case: (
+        "the source is a scalar, or a producer that exports only copies",
+        case.repack,
+    ),
+    "target-copies": lambda case: (
+        f"this build of {case.target} copies all that it is given",
+        f'x = sw.convert(x, "{case.facts.target.name}")  # once; then reuse x',
+    ),
+    # Refusals
+    "device": lambda case: off_host(device_kind(case.facts.device_type))[1:],
+    "target-device": lambda case: (
+        "the device asked for is no CPU, and Strideway handles host memory only, not a GPU's",
+        'device="cpu"  # then move the result with its own framework',
+    ),
+    "autograd": lambda case: (
+        "the tensor is part of an autograd graph, and gradients would not flow through the result",
+        "x = x.detach()",
+    ),
+    "complex-to-real": lambda case: (
+        f"a cast of {case.dtype} to {case.result} would drop the imaginary parts",
+        f"x = {case.as_array}.real",
+    ),
+    "dtype-disabled": lambda case: (
+        f"{case.target} has no {case.result} while its 64-bit mode is off",
+        f'{case.limits.widen}  # or dtype="{case.limits.narrowed[case.result]}"',
+    ),
+    "dtype": _dtype,
+    "sub-byte": _sub_byte,
+    "rank": _rank,
+    "vector-shape": _vector_shape,
+    "index-width": lambda case: (
+        f"shape {case.sight.shape} has an extent or a byte stride that passes the 32 bits that "
+        f"{case.target} has for it",
+        "reshape or split it, so that each is below 2**31",
+    ),
+}
+
+_HAZARDS: dict[str, Callable[[_Case], _Text]] = {
+    "source-may-change": lambda case: (
+        f"{case.target} assumes that the memory never changes, and the source can still write to it",
+        "copy=True  # if the source will be written again",
+    ),
+    "immutable-source": lambda case: (
+        f"the source is immutable, and {case.target} would let a write change it",
+        "writable=True  # if you will write to the result",
+    ),
+    "unstated-access": lambda case: (
+        "a legacy capsule does not say whether its memory may be written",
+        "copy=True  # unless you know that it may",
+    ),
+    "elements-overlap": lambda case: (
+        "elements share addresses, so a write to one changes others",
+        "writable=True  # if you will write to the result",
+    ),
+    "may-overflow": lambda case: (
+        f"the conversion raises if a {case.dtype} value does not fit {case.result}",
+        _wider(case.decision),
+    ),
+    "precision-loss": lambda case: (
+        f"{case.dtype} loses precision as {case.result}, since {case.target}'s 64-bit mode is off",
+        f'{case.limits.widen}  # or accept it with dtype="{case.result}"',
+    ),
+    "tied": lambda case: (
+        f"it is the same array as an earlier leaf, and {case.target} cannot donate an array twice",
+        "copy=True  # if the tree will be donated",
+    ),
+}
+
+
+def _wider(decision: Decision) -> str:
+    if "narrowing" in decision.reasons:
+        return f"{decision.capabilities.widen}  # or choose another type with dtype="
+    return "dtype=None  # or a wider one"
+
+
+def reasons_of(decision: Decision, sight: Sight) -> tuple[Reason, ...]:
+    case = _Case(decision, sight)
+    return tuple(Reason(code, *_REASONS[code](case)) for code in decision.reasons)
+
+
+def hazard_of(code: str, decision: Decision, sight: Sight) -> Reason:
+    return Reason(code, *_HAZARDS[code](_Case(decision, sight)))
+
+
+def refusal_of(decision: Decision, sight: Sight) -> ConversionError:
+    reasons = reasons_of(decision, sight)
+    if not decision.forbidden_copy:
+        return error_from(ConversionError, reasons)
+    if decision.capabilities.only_describes:
+        return error_from(CopyRequiredError, reasons, "view() never copies, but ")
+    lead = f"copy=False, but {decision.facts.target.title} can only be given a copy: "
+    return error_from(CopyRequiredError, reasons, lead)
+
+
+def overflow_of(decision: Decision, value: complex) -> ConversionError:
+    source, result = decision.facts.dtype, decision.dtype
+    low, high = _dtypes.range_of(result)
+    message = (
+        f"the {source.name} value {value} overflows {result.name}, whose range is {low} to {high}"
+    )
+    if "narrowing" in decision.reasons:
+        message += f"; {decision.facts.target.title} has no {source.name} with its 64-bit mode off"
+    return error_from(ConversionError, [Reason("overflow", message, _wider(decision))])
