@@ -109,8 +109,8 @@ bool sw_block_allocate(sw_block *block, size_t size, size_t alignment, bool zero
 void sw_block_free(const sw_block *block) {
     if (!block->mapped) {
         free(block->base);
-    } else if (block->mapped > SPARE_BYTES) {
-        sw_unmap(block->base, block->mapped);
+    } else if (block->mapped >= SPARE_BYTES) {
+ sw_unmap(block->base, block->mapped);
     } else {
         take_lock();
         while (spare_count == SPARE_COUNT || spare_bytes + block->mapped > SPARE_BYTES) {

@@ -6,7 +6,7 @@
 #include "platform.h"
 
 // Waking a thread takes tens of microseconds, so a short wait is spent awake.
-enum { SPIN_NANOSECONDS = 50000 };
+enum { SPIN_NANOSECONDS = 200000 };
 
 // Each seat starts on its own stretch, so that two threads seldom fault in the same huge page.
 typedef struct {

@@ -156,14 +156,16 @@ static PyObject *dtype_table(void) {
 }
 
 static int fill(PyObject *module) {
-    PyObject *api = tensor_exchange_api(), *table = dtype_table();
-    TensorType.tp_dict = api ? Py_BuildValue("{sN}", "__dlpack_c_exchange_api__", api) : NULL;
-    const bool filled =
-        TensorType.tp_dict && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
-        PyType_Ready(&OwnerType) == 0 && PyModule_AddType(module, &TensorType) == 0 &&
-        PyModule_AddType(module, &ReaderType) == 0 && PyModule_AddType(module, &RouteType) == 0 &&
-        PyModule_AddType(module, &BatchType) == 0 && readers_start() == 0 &&
-        requests_start() == 0 && release_start() == 0;
+    PyTypeObject *types[] = {&TensorType, &ReaderType, &RouteType, &BatchType};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++) {
+        if (PyModule_AddType(module, types[i]) < 0) return -1;
+    }
+    PyObject *api = tensor_exchange_api(), *table = api ? dtype_table() : NULL;
+    const bool filled = table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
+        PyDict_SetItemString(TensorType.tp_dict, "__dlpack_c_exchange_api__", api) == 0 &&
+        PyType_Ready(&OwnerType) == 0 && readers_start() == 0 && requests_start() == 0 && release_start() == 0;
+    PyType_Modified(&TensorType);
+    Py_XDECREF(api);
     Py_XDECREF(table);
     return filled ? 0 : -1;
 }

@@ -14,6 +14,8 @@ from ._facts import HOST, Access, Capabilities, Element, Facts, Mark, Trait, Wan
 
 Action = Literal["same", "share", "copy", "refuse"]
 
+_ALIASED = Trait.OVERLAPPING | Trait.BROADCAST
+
 
 class Decision(NamedTuple):
     action: Action
@@ -155,6 +157,10 @@ def _access_obstacles(facts: Facts, target: Capabilities) -> Iterator[str]:
 
 def _layout_obstacles(facts: Facts, target: Capabilities, element: Element | None) -> Iterator[str]:
     unusable = facts.traits & target.copied_layouts
+    if facts.writable is None:
+        writes_would_collide = Trait.OVERLAPPING in unusable
+    else:
+        writes_would_collide = facts.writable and bool(facts.traits & _ALIASED)
     if Trait.SPLIT_STRIDE in facts.traits and not target.takes_split_items:
         yield "split-stride"
     elif Trait.STRIDED in unusable:
@@ -165,7 +171,7 @@ def _layout_obstacles(facts: Facts, target: Capabilities, element: Element | Non
         yield "wide-strides"
     elif element and facts.dense_tail < len(element.shape):
         yield "vector-layout"
-    elif (Trait.OVERLAPPING in unusable and facts.writable is not False) or (facts.traits & (Trait.OVERLAPPING | Trait.BROADCAST) and facts.writable):
+    elif writes_would_collide:
         yield "overlap"
 
 
@@ -182,7 +188,7 @@ def _sharing_hazards(facts: Facts, target: Capabilities) -> Iterator[str]:
         yield "immutable-source"
     if facts.access is Access.UNSTATED and facts.writable:
         yield "unstated-access"
-    if facts.traits & (Trait.OVERLAPPING | Trait.BROADCAST) and facts.access.allows_writes:
+    if facts.traits & _ALIASED and facts.access.allows_writes:
         yield "elements-overlap"
 
 

@@ -12,7 +12,7 @@ _MOST_ROWS = 24  # a longer report is grouped by reason
 
 
 class Hazard(str):
-    """What could still go wrong. It equals its `code`, so `"may-overflow" in plan.hazards` works."""
+    """What could still go wrong. It equals its `code`: `"may-overflow" in plan.hazards`."""
 
     message: str
     fix: str

@@ -208,7 +208,7 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
 
 _HAZARDS: dict[str, Callable[[_Case], _Text]] = {
     "source-may-change": lambda case: (
-        f"{case.target} assumes that the memory never changes, and the source can still write to it",
+        f"{case.target} assumes that memory never changes, and the source can still write to it",
         "copy=True  # if the source will be written again",
     ),
     "immutable-source": lambda case: (
@@ -224,7 +224,7 @@ _HAZARDS: dict[str, Callable[[_Case], _Text]] = {
         "writable=True  # if you will write to the result",
     ),
     "may-overflow": lambda case: (
-        f"the conversion raises if a {case.dtype} value does not fit {case.result}",
+        f"the conversion raises if any {case.dtype} value does not fit {case.result}",
         _wider(case.decision),
     ),
     "precision-loss": lambda case: (

@@ -32,7 +32,7 @@ def _translate(native: Any) -> tuple[DType, Element | None, Shape] | None:
     """A Warp dtype's scalar type and, for a vector or matrix, its shape and strides."""
     if native in _SCALARS:
         return _SCALARS[native], None, ()
-    scalar = getattr(native, "_wp_scalar_type_", None)
+    scalar: Any = getattr(native, "_wp_scalar_type_", None)
     scalar = {float: wp.float32, int: wp.int32, bool: wp.bool}.get(scalar, scalar)
     if scalar not in _SCALARS or not hasattr(native, "_shape_"):
         return None
@@ -85,7 +85,7 @@ def _wrap_publicly(native: Any, axes: int, tensor: _core.Tensor, device: Device 
 
 @lru_cache(maxsize=4096)
 def _template(shape: Shape, strides: Shape, native: Any, axes: int) -> dict[str, Any]:
-    return vars(_construct(256, shape, strides, native, axes))
+    return dict(vars(_construct(256, shape, strides, native, axes)))
 
 
 def _wrap_from_template(native: Any, axes: int, tensor: _core.Tensor, device: Device | None) -> Any:
