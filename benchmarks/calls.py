@@ -65,7 +65,14 @@ def pairs():
             peer, route = SPECIAL[source, target]
             yield shared("special", name, peer, x, ours, partial(route, x))
     x = native("torch")
-    yield shared("view", "sw.view(torch)", "tvm_ffi.from_dlpack", x, partial(sw.view, x), partial(tvm_ffi.from_dlpack, x))
+    yield shared(
+        "view",
+        "sw.view(torch)",
+        "tvm_ffi.from_dlpack",
+        x,
+        partial(sw.view, x),
+        partial(tvm_ffi.from_dlpack, x),
+    )
 
 
 def tree_of(count):
@@ -79,12 +86,17 @@ def scaling():
         yield row("size", f"64 MiB, torch to {target}", "128 B", *calls)
     eight, few, many = tree_of(8), tree_of(200), tree_of(20_000)
     for target, module in (("torch", torch), ("jax", jnp)):
-        ours, theirs = partial(sw.convert, eight, target), partial(array_conversion, eight, module_namespace(module))
+        ours, theirs = (
+            partial(sw.convert, eight, target),
+            partial(array_conversion, eight, module_namespace(module)),
+        )
         if not all(np.array_equal(ours()[key], theirs()[key]) for key in eight):
             raise AssertionError(f"the trees differ in {target}")
         yield row("tree", f"8 leaves to {target}", "ArrayConversion", ours, theirs)
         calls = (partial(sw.convert, tree, target) for tree in (many, few))
-        yield row("leaves", f"20,000 leaves to {target}", "200, per leaf", *calls, rounds=9, scale=100)
+        yield row(
+            "leaves", f"20,000 leaves to {target}", "200, per leaf", *calls, rounds=9, scale=100
+        )
 
 
 def import_seconds():

@@ -13,7 +13,12 @@ import strideway as sw
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = {"4 KiB": 4 * KIB, "256 KiB": 256 * KIB, "4 MiB": 4 * MIB, "64 MiB": 64 * MIB}
-AT_640 = ("contiguous, misaligned", "transpose, 4 bytes", "NHWC to NCHW, 3 x uint8", "int64 to int32, checked")
+AT_640 = (
+    "contiguous, misaligned",
+    "transpose, 4 bytes",
+    "NHWC to NCHW, 3 x uint8",
+    "int64 to int32, checked",
+)
 
 
 def digest(result):
@@ -55,10 +60,15 @@ def run(only="", sizes=tuple(SIZES)):
     jax.config.update("jax_enable_x64", True)  # or device_put would narrow
     names = [name for name in CASES if only in name]
     rows = [
-        measure(name, size, SIZES[size], odd) for size in sizes for name in names for odd in (False, True)
+        measure(name, size, SIZES[size], odd)
+        for size in sizes
+        for name in names
+        for odd in (False, True)
     ]
     if "64 MiB" in sizes:
-        rows += [measure(name, "640 MiB", 640 * MIB, True, False) for name in names if name in AT_640]
+        rows += [
+            measure(name, "640 MiB", 640 * MIB, True, False) for name in names if name in AT_640
+        ]
     jax.config.update("jax_enable_x64", False)
     return rows
 
@@ -72,10 +82,17 @@ def targets(rows):
     large = [row for row in rows if row["size"] == "64 MiB"]
     reordering = [row["vs_frameworks"] for row in large if row["reorders"]]
     if reordering:
-        yield "64 MiB reordered, against the best framework, mean", geometric_mean(reordering), ">=", 3
+        yield (
+            "64 MiB reordered, against the best framework, mean",
+            geometric_mean(reordering),
+            ">=",
+            3,
+        )
     for size in SIZES:
         for peer in ("frameworks", "opencv"):
-            ratios = [row[f"vs_{peer}"] for row in rows if row["size"] == size and row[f"vs_{peer}"]]
+            ratios = [
+                row[f"vs_{peer}"] for row in rows if row["size"] == size and row[f"vs_{peer}"]
+            ]
             if ratios:
                 yield f"{size}, against {peer}, worst", min(ratios), ">=", 1
     if large:

@@ -76,7 +76,9 @@ def heads(order):
 def flipped(dtype, axis, depth=()):
     def make(nbytes, odd):
         x = matrix(nbytes, dtype, odd, depth)
-        opencv = (lambda: cv2.cvtColor(x, cv2.COLOR_BGR2RGB)) if axis == 2 else lambda: cv2.flip(x, axis)
+        opencv = (
+            (lambda: cv2.cvtColor(x, cv2.COLOR_BGR2RGB)) if axis == 2 else lambda: cv2.flip(x, axis)
+        )
         return Case(np.flip(x, axis), None, True, opencv)
 
     return make
@@ -110,7 +112,9 @@ CASES = {
     "transpose, 8 bytes": transposed("float64"),
     "transpose, 16 bytes": transposed("complex128"),
     **{
-        f"{'NHWC to NCHW' if first else 'NCHW to NHWC'}, {count} x {dtype}": channels(dtype, count, first)
+        f"{'NHWC to NCHW' if first else 'NCHW to NHWC'}, {count} x {dtype}": channels(
+            dtype, count, first
+        )
         for first in (True, False)
         for dtype, count in (("uint8", 3), ("uint8", 4), ("float32", 3), ("float32", 64))
     },

@@ -45,12 +45,25 @@ def print_copies(rows):
         cases = {}
         for row in rows:
             if row["size"] == size:
-                cases.setdefault(row["case"], []).append({**row, "µs": row["seconds"]["strideway"] * 1e6})
-        columns = {"µs": ".0f" if "MiB" in size else ".2f", "vs_frameworks": ".2f", "vs_opencv": ".2f", "memcpys": ".2f"}
+                cases.setdefault(row["case"], []).append(
+                    {**row, "µs": row["seconds"]["strideway"] * 1e6}
+                )
+        columns = {
+            "µs": ".0f" if "MiB" in size else ".2f",
+            "vs_frameworks": ".2f",
+            "vs_opencv": ".2f",
+            "memcpys": ".2f",
+        }
         print_table(
             [f"{size}, round / odd", "µs", "speed-up on frameworks", "on OpenCV", "memcpys"],
             [
-                [name, *(" / ".join(format(row[key], spec) for row in both if row[key]) for key, spec in columns.items())]
+                [
+                    name,
+                    *(
+                        " / ".join(format(row[key], spec) for row in both if row[key])
+                        for key, spec in columns.items()
+                    ),
+                ]
                 for name, both in cases.items()
             ],
         )
@@ -76,12 +89,20 @@ def main():
         targets += copies.targets(results["copies"])
 
     results["targets"] = [
-        {"name": name, "measured": measured, "goal": f"{sign} {goal}", "met": measured >= goal if sign == ">=" else measured <= goal}
+        {
+            "name": name,
+            "measured": measured,
+            "goal": f"{sign} {goal}",
+            "met": measured >= goal if sign == ">=" else measured <= goal,
+        }
         for name, measured, sign, goal in targets
     ]
     print_table(
         ["target", "measured", "goal", "met"],
-        [[each["name"], f"{each['measured']:.2f}", each["goal"], "yes" if each["met"] else "NO"] for each in results["targets"]],
+        [
+            [each["name"], f"{each['measured']:.2f}", each["goal"], "yes" if each["met"] else "NO"]
+            for each in results["targets"]
+        ],
     )
     results["machine"] = {
         "architecture": platform.machine(),

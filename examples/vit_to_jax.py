@@ -33,14 +33,18 @@ def vit(params, pixels, config):
         return x @ params[f"{name}.weight"].T + params[f"{name}.bias"]
 
     def norm(name, x):
-        x = (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + config.layer_norm_eps)
+        x = (x - x.mean(-1, keepdims=True)) / jnp.sqrt(
+            x.var(-1, keepdims=True) + config.layer_norm_eps
+        )
         return x * params[f"{name}.weight"] + params[f"{name}.bias"]
 
     def heads(x):
         return x.reshape(*x.shape[:2], config.num_attention_heads, -1)
 
     projection = "vit.embeddings.patch_embeddings.projection"
-    patches = jax.lax.conv(pixels, params[f"{projection}.weight"], (config.patch_size,) * 2, "VALID")
+    patches = jax.lax.conv(
+        pixels, params[f"{projection}.weight"], (config.patch_size,) * 2, "VALID"
+    )
     x = patches.reshape(*patches.shape[:2], -1).transpose(0, 2, 1) + params[f"{projection}.bias"]
     first = jnp.broadcast_to(params["vit.embeddings.cls_token"], (len(x), 1, x.shape[-1]))
     x = jnp.concatenate([first, x], axis=1) + params["vit.embeddings.position_embeddings"]
@@ -91,7 +95,9 @@ def main():
     if before is not None:
         grown = anonymous_bytes() - before
         lean = grown <= 1.05 * report.copied_bytes + 2**20
-        print(f"memory: grew by {grown / 2**20:.1f} MiB for {report.copied_bytes / 2**20:.1f} MiB planned")
+        print(
+            f"memory: grew by {grown / 2**20:.1f} MiB for {report.copied_bytes / 2**20:.1f} MiB planned"
+        )
 
     pixels = torch.rand(1, 3, 224, 224, generator=torch.Generator().manual_seed(0)) * 2 - 1
     with torch.no_grad():

@@ -110,7 +110,7 @@ void sw_block_free(const sw_block *block) {
     if (!block->mapped) {
         free(block->base);
     } else if (block->mapped >= SPARE_BYTES) {
- sw_unmap(block->base, block->mapped);
+        sw_unmap(block->base, block->mapped);
     } else {
         take_lock();
         while (spare_count == SPARE_COUNT || spare_bytes + block->mapped > SPARE_BYTES) {

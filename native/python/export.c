@@ -34,14 +34,17 @@ static Export *export_new(const sw_view *view, Owner *owner, bool versioned, uin
     if (!export) return (Export *)PyErr_NoMemory();
     export->release = (Release){.object = Py_NewRef(owner), .memory = export};
     atomic_init(&export->holders, 1);
-    sw_dl_tensor tensor;
-    sw_view_to_dlpack(view, &tensor, export->extents);
-    if (sw_dtype_padded(view->dtype)) flags |= SW_DL_SUBBYTE_PADDED;
-    if (versioned)
-        export->versioned =
-            (sw_dl_versioned){{SW_DL_MAJOR, SW_DL_MINOR}, export, delete_versioned, flags, tensor};
-    else
-        export->legacy = (sw_dl_legacy){tensor, export, delete_legacy};
+    if (versioned) {
+        export->versioned.version = (sw_dl_version){SW_DL_MAJOR, SW_DL_MINOR};
+        export->versioned.manager_ctx = export;
+        export->versioned.deleter = delete_versioned;
+        export->versioned.flags = flags | (sw_dtype_padded(view->dtype) ? SW_DL_SUBBYTE_PADDED : 0);
+    } else {
+        export->legacy.manager_ctx = export;
+        export->legacy.deleter = delete_legacy;
+    }
+    sw_view_to_dlpack(view, versioned ? &export->versioned.dl_tensor : &export->legacy.dl_tensor,
+                      export->extents);
     return export;
 }
 

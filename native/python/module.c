@@ -161,9 +161,11 @@ static int fill(PyObject *module) {
         if (PyModule_AddType(module, types[i]) < 0) return -1;
     }
     PyObject *api = tensor_exchange_api(), *table = api ? dtype_table() : NULL;
-    const bool filled = table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
+    const bool filled =
+        table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
         PyDict_SetItemString(TensorType.tp_dict, "__dlpack_c_exchange_api__", api) == 0 &&
-        PyType_Ready(&OwnerType) == 0 && readers_start() == 0 && requests_start() == 0 && release_start() == 0;
+        PyType_Ready(&OwnerType) == 0 && readers_start() == 0 && requests_start() == 0 &&
+        release_start() == 0;
     PyType_Modified(&TensorType);
     Py_XDECREF(api);
     Py_XDECREF(table);

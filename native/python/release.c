@@ -44,7 +44,7 @@ static bool is_attached(void) {
 // Only the main thread asks for a pending call: it cannot be finalising at the same moment, and
 // it is known to be running.
 static bool schedule_on_main_thread(void) {
-    if (PyThread_get_thread_ident() != atomic_load_explicit(&main_thread, memory_order_relaxed))
+    if ((unsigned long)pthread_self() != atomic_load_explicit(&main_thread, memory_order_relaxed))
         return false;
     if (atomic_load_explicit(&call_pending, memory_order_relaxed)) return true;
     const bool scheduled = Py_AddPendingCall(drain_on_main_thread, NULL) == 0;

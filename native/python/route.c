@@ -5,9 +5,11 @@
 // Everything that a decision may depend on, in the order of Facts in _facts.py.
 typedef struct {
     PyObject *source, *target, *element, *wanted_dtype;
-    uint16_t traits;
-    uint8_t dtype, device_type, ndim, alignment_log2, dense_tail, headroom_log2;
-    uint8_t access, marks, copy, writable, in_tree, off_host, moves, setting;
+    // Bit fields, so that a key is put together in registers.
+    uint64_t traits : 16, dtype : 8, device_type : 8, ndim : 8, alignment_log2 : 8, dense_tail : 8,
+        headroom_log2 : 8;
+    uint64_t access : 8, marks : 8, copy : 8, writable : 8, in_tree : 8, off_host : 8, moves : 8,
+        setting : 8;
 } Key;
 
 _Static_assert(sizeof(Key) == 6 * sizeof(uint64_t), "a key is compared as six words");
@@ -45,17 +47,17 @@ static Key key_of(const Source *source, const Reader *reader, const Request *req
         .target = request_target(request, TARGET_FRAMEWORK),
         .element = source->element ? source->element : Py_None,
         .wanted_dtype = request->dtype ? request->dtype : Py_None,
-        .traits = (uint16_t)view->traits,
-        .dtype = (uint8_t)view->dtype,
-        .device_type = (uint8_t)view->device.device_type,
-        .ndim = (uint8_t)view->ndim,
-        .alignment_log2 = (uint8_t)__builtin_ctzll((uintptr_t)view->data | LARGEST_ALIGNMENT),
+        .traits = view->traits,
+        .dtype = view->dtype,
+        .device_type = view->device.device_type,
+        .ndim = view->ndim,
+        .alignment_log2 = __builtin_ctzll((uintptr_t)view->data | LARGEST_ALIGNMENT),
         .dense_tail = dense_tail_of(view),
         .headroom_log2 = headroom_of(view),
-        .access = (uint8_t)source->access,
-        .marks = (uint8_t)source->marks,
-        .copy = (uint8_t)request->copy,
-        .writable = (uint8_t)request->writable,
+        .access = source->access,
+        .marks = source->marks,
+        .copy = request->copy,
+        .writable = request->writable,
         .in_tree = request->in_tree,
         .off_host = request->off_host,
         .moves = moves,

@@ -56,10 +56,7 @@ __attribute__((cold)) static void record_overflow(copier *self, const char *from
 }
 
 static void write_run(copier *self, char *to, const char *from, int64_t count) {
-    if (self->tiling.streams)
-        self->kernels->stream(to, from, count * self->cast.to_size);
-    else if (!sw_cast_run(&self->cast, to, from, count))
-        record_overflow(self, from, count);
+    if (!sw_cast_run(&self->cast, to, from, count)) record_overflow(self, from, count);
 }
 
 static void copy_tile(copier *self, char *staging, char *to, const char *from, int64_t rows,
@@ -111,7 +108,6 @@ static void copy_tiles(void *context, int seat, int64_t begin, int64_t end) {
         for (int i = last; i >= 0 && (position[i] += axes[i].block) >= axes[i].extent; i--)
             position[i] = 0;
     }
-    if (self->tiling.streams) self->kernels->finish_streaming();
 }
 
 sw_copy_status sw_copy(sw_copy_job *job) {
@@ -124,7 +120,7 @@ sw_copy_status sw_copy(sw_copy_job *job) {
     atomic_init(&self.overflowed, false);
     sw_cast_prepare(&self.cast, self.kernels, source->dtype, job->pending, job->dtype);
     if (job->threads == 1 && !(source->traits & SW_STRIDED)) {
-        self.tiling.streams = false;
+
         write_run(&self, job->destination, source->data, source->count);
         return self.overflowed ? SW_COPY_OVERFLOW : SW_COPY_DONE;
     }

@@ -38,17 +38,6 @@ static inline void store(char *to, vector items) {
 #define zip_low(a, b, size) ZIP(lo, a, b, size)
 #define zip_high(a, b, size) ZIP(hi, a, b, size)
 
-#define STREAMS
-
-static inline void stream_line(char *to, const char *from) {
-    _mm256_stream_si256((vector *)to, load(from));
-    _mm256_stream_si256((vector *)to + 1, load(from + 32));
-}
-
-static void finish_streaming(void) {
-    _mm_sfence();
-}
-
 #define HALF_BLOCK 8
 typedef __m256i half_flags;
 

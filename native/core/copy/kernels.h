@@ -42,9 +42,7 @@ typedef struct {
     sw_move rows;      // the source's rows are contiguous
     sw_move gather;    // any pattern
     sw_move shuffle;   // the pattern has a shuffle; NULL without vector instructions
-    sw_move transpose; // the source's columns are contiguous, either way, in 1 to 8-byte cells
-    void (*stream)(char *to, const char *from, int64_t bytes); // memcpy that bypasses the cache
-    void (*finish_streaming)(void);
+    sw_move transpose; // the source's columns are contiguous, either way, in 1 to 16-byte cells
 
     sw_map_values cast[SW_ARITHMETIC_COUNT][SW_ARITHMETIC_COUNT]; // [from][to]
     sw_map_values from_float16, to_float16, from_bfloat16, to_bfloat16;

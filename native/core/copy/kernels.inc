@@ -17,8 +17,7 @@ const sw_kernels KERNEL_SET = {
     .gather = move_gather,
     .shuffle = move_shuffle,
     .transpose = move_transpose,
-    .stream = stream,
-    .finish_streaming = finish_streaming,
+
     .cast = {EACH_PAIR(LIST_CAST)},
     .from_float16 = from_float16,
     .to_float16 = to_float16,

@@ -141,16 +141,20 @@ INLINE void transpose_block(char *to, int64_t pitch, const char *from, int64_t a
         store(to + i * pitch, lines[i]);
 }
 
-// The last block of a row or column is moved back to overlap its neighbour, so there is no tail.
+// Writes a whole cache line of each row at a time, where registers allow: rows that are a power of
+// two apart evict each other. The last block of a row or column is moved back to overlap its
+// neighbour, so there is no tail.
 INLINE void transpose_sized(char *to, int64_t pitch, const char *from, int64_t across, int64_t rows,
-                            int64_t columns, int size) {
-    const int64_t height = 16 / size, width = LANES * height;
+                            int64_t columns, int size, int64_t width) {
+    const int64_t height = 16 / size;
     for (int64_t column = 0; column < columns; column += width) {
         if (column > columns - width) column = columns - width;
         for (int64_t row = 0; row < rows; row += height) {
             if (row > rows - height) row = rows - height;
-            transpose_block(to + row * pitch + column * size, pitch,
-                            from + column * across + row * size, across, size);
+#pragma GCC unroll 4
+            for (int64_t part = 0; part < width; part += LANES * height)
+                transpose_block(to + row * pitch + (column + part) * size, pitch,
+                                from + (column + part) * across + row * size, across, size);
         }
     }
 }
@@ -158,6 +162,7 @@ INLINE void transpose_sized(char *to, int64_t pitch, const char *from, int64_t a
 static void move_transpose(char *to, int64_t pitch, const char *from, int64_t rows, int64_t columns,
                            const sw_pattern *pattern) {
     const int64_t size = pattern->cell.size, across = pattern->column_stride;
+    const bool by_lines = size >= 4 && columns * size >= 64;
     if (rows * size < 16 || columns * size < 16 * LANES) {
         move_gather(to, pitch, from, rows, columns, pattern);
         return;
@@ -167,34 +172,18 @@ static void move_transpose(char *to, int64_t pitch, const char *from, int64_t ro
         to += (rows - 1) * pitch;
         pitch = -pitch;
     }
+#define TRANSPOSE(size, bytes)                                                                     \
+    transpose_sized(to, pitch, from, across, rows, columns, size, (bytes) / size)
     switch (size) {
-    case 1: transpose_sized(to, pitch, from, across, rows, columns, 1); break;
-    case 2: transpose_sized(to, pitch, from, across, rows, columns, 2); break;
-    case 4: transpose_sized(to, pitch, from, across, rows, columns, 4); break;
-    default: transpose_sized(to, pitch, from, across, rows, columns, 8);
+    case 1: TRANSPOSE(1, 16 * LANES); break;
+    case 2: TRANSPOSE(2, 16 * LANES); break;
+    case 4: by_lines ? TRANSPOSE(4, 64) : TRANSPOSE(4, 16 * LANES); break;
+    case 8: by_lines ? TRANSPOSE(8, 64) : TRANSPOSE(8, 16 * LANES); break;
+    default: by_lines ? TRANSPOSE(16, 64) : TRANSPOSE(16, 16 * LANES);
     }
 }
 
 #else
 #define move_shuffle NULL
 #define move_transpose move_gather
-#endif
-
-// A set with streaming stores defines STREAMS, stream_line(to, from) and finish_streaming().
-#ifdef STREAMS
-static void stream(char *to, const char *from, int64_t bytes) {
-    int64_t at = -(uintptr_t)to & 63;
-    if (at > bytes) at = bytes;
-    if (at) memcpy(to, from, at);
-    for (; at + 64 <= bytes; at += 64)
-        stream_line(to + at, from + at);
-    if (at < bytes) memcpy(to + at, from + at, bytes - at);
-}
-#else
-static void stream(char *to, const char *from, int64_t bytes) {
-    memcpy(to, from, bytes);
-}
-
-static void finish_streaming(void) {
-}
 #endif

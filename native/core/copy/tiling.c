@@ -1,17 +1,15 @@
 #include "tiling.h"
 
-#include <stdlib.h>
-
 #include "shuffle.h"
-
-#define TUNE(name, value) (getenv(name) ? atol(getenv(name)) : (value))
 
 enum {
     LINE = 64,
     LARGEST_CELL = 16,
-    STRAIGHT_TILE = 256 << 10, // bytes, where nothing is read twice
-    CACHED_TILE = 16 << 10,    // where the tile is: it fits the first-level cache
-    SMALLEST_SHUFFLED = 256,   // below this, preparing a shuffle costs more than it saves
+    SMALL_TILE = 16 << 10, // fits the first-level cache
+    TRANSPOSED_TILE = 64 << 10,
+    LARGE_TILE = 256 << 10,
+    SMALLEST_UNCACHED = 2 << 20,
+    SMALLEST_SHUFFLED = 256, // below this, preparing a shuffle costs more than it saves
 };
 
 static int64_t clamp(int64_t value, int64_t extent) {
@@ -83,7 +81,7 @@ static sw_move choose_move(sw_tiling *tiling, const sw_kernels *kernels, int64_t
     const int64_t size = pattern->cell.size;
     if (pattern->cell.pieces == 1) {
         if (pattern->column_stride == size) return kernels->rows;
-        if (sw_magnitude(pattern->row_stride) == size && size <= 8 && !(size & (size - 1)) &&
+        if (sw_magnitude(pattern->row_stride) == size && size <= 16 && !(size & (size - 1)) &&
             tiling->axes[tiling->row_axis].extent * size >= 16 && pattern->column_stride)
             return kernels->transpose;
     }
@@ -91,6 +89,38 @@ static sw_move choose_move(sw_tiling *tiling, const sw_kernels *kernels, int64_t
         sw_shuffle_prepare(&pattern->shuffle, &pattern->cell, pattern->column_stride))
         return kernels->shuffle;
     return kernels->gather;
+}
+
+// Sets the rows and columns of a tile. A tile is kept small where its bytes are visited twice.
+static void choose_blocks(sw_tiling *tiling, const sw_kernels *kernels, bool crosses, bool staged,
+                          int64_t bytes) {
+    sw_axis *rows = &tiling->axes[tiling->row_axis], *columns = &tiling->axes[tiling->ndim - 1];
+    const int64_t size = tiling->pattern.cell.size;
+    const bool by_pieces = tiling->move == kernels->gather && tiling->pattern.cell.pieces > 1;
+    if (!crosses) {
+        const int64_t tile = staged || by_pieces ? SMALL_TILE : LARGE_TILE;
+        columns->block = clamp(tile / size, columns->extent);
+        rows->block = clamp(tile / (columns->block * size), rows->extent);
+    } else if (tiling->move == kernels->shuffle) {
+        rows->block = clamp(LINE, rows->extent);
+        columns->block = clamp(SMALL_TILE / (rows->block * size), columns->extent);
+    } else {
+        // Several lines of each source row and of each result row, so that both are prefetched.
+        const bool small = staged && bytes < SMALLEST_UNCACHED;
+        rows->block = clamp((small ? 2 : 8) * LINE / size, rows->extent);
+        columns->block =
+            clamp((small ? SMALL_TILE : TRANSPOSED_TILE) / (rows->block * size), columns->extent);
+    }
+}
+
+// A pitch of an odd number of lines spreads the rows over the cache's sets. Short rows that are
+// neighbours in the result stay so, and are cast in one run.
+static int64_t staging_pitch_of(const sw_tiling *tiling) {
+    const int64_t columns = tiling->axes[tiling->ndim - 1].block,
+                  width = columns * tiling->pattern.cell.size;
+    const bool neighbours =
+        columns * tiling->cell_items == tiling->axes[tiling->row_axis].to_stride;
+    return neighbours && width < 8 * LINE ? width : ((width + LINE - 1) & -LINE) | LINE;
 }
 
 void sw_tiling_prepare(sw_tiling *tiling, const sw_kernels *kernels, const sw_view *source,
@@ -108,40 +138,14 @@ void sw_tiling_prepare(sw_tiling *tiling, const sw_kernels *kernels, const sw_vi
         axis->to_stride = items;
         items *= axis->extent;
     }
-
-    sw_axis *rows = &tiling->axes[tiling->row_axis], *columns = &tiling->axes[tiling->ndim - 1];
-    const int64_t size = tiling->pattern.cell.size;
-    bool staged = casts && tiling->move != kernels->rows;
-    tiling->streams = false;
-    if (crosses && tiling->move != kernels->shuffle && bytes > CACHED_TILE) {
-        rows->block = clamp(TUNE("R", 512) / size, rows->extent);
-        columns->block = clamp(TUNE("T", 65536) / (rows->block * size), columns->extent);
-        staged |= TUNE("S", 1);
-        tiling->streams = !casts && bytes >= TUNE("N", 32 << 20);
-    } else {
-        const int64_t tile =
-            staged || crosses ||
-                    (tiling->move == kernels->gather && tiling->pattern.cell.pieces > 1)
-                ? CACHED_TILE
-                : STRAIGHT_TILE;
-        if (crosses) {
-            rows->block = clamp(LINE, rows->extent);
-            columns->block = clamp(tile / (rows->block * size), columns->extent);
-        } else {
-            columns->block = clamp(tile / size, columns->extent);
-            rows->block = clamp(tile / (columns->block * size), rows->extent);
-        }
-    }
-
-    // A pitch of an odd number of lines spreads the rows over the cache's sets.
-    const int64_t width = columns->block * size;
-    const bool whole_rows = columns->block == rows->to_stride / tiling->cell_items && width < 512;
-    tiling->staging_pitch = !staged ? 0 : whole_rows ? width : ((width + LINE - 1) & -LINE) | LINE;
+    const bool staged = casts && tiling->move != kernels->rows;
+    choose_blocks(tiling, kernels, crosses, staged, bytes);
+    tiling->staging_pitch = staged ? staging_pitch_of(tiling) : 0;
 
     tiling->tiles = 1;
     for (int i = 0; i < tiling->ndim; i++) {
         sw_axis *axis = &tiling->axes[i];
-        axis->tiles = (axis->extent - 1) / axis->block + 1;
+        axis->tiles = axis->block == axis->extent ? 1 : (axis->extent - 1) / axis->block + 1;
         tiling->tiles *= axis->tiles;
     }
 }

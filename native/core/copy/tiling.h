@@ -19,8 +19,8 @@ typedef struct {
     int64_t cell_items;
     sw_pattern pattern;
     sw_move move;
-    int64_t staging_pitch; // of the buffer that tiles pass through; 0 if they go straight out
-    bool streams;
+    int64_t staging_pitch; // of the buffer between the move and a cast; 0 if there is none
+
 } sw_tiling;
 
 // `source` has elements. `casts` says that they change on the way.
