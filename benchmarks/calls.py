@@ -1,5 +1,6 @@
 """One call on a small tensor that shares, trees of them, and the import."""
 
+import contextvars
 import itertools
 import subprocess
 import sys
@@ -99,6 +100,21 @@ def scaling():
         )
 
 
+def allocation():
+    """NumPy under sw.aligned(), beside plain NumPy. Each runs in its own context."""
+    inside, outside = contextvars.copy_context(), contextvars.copy_context()
+    inside.run(sw.aligned().__enter__)
+    for count, size in ((16, "64 B"), (1 << 14, "64 KiB"), (1 << 24, "64 MiB")):
+        x = np.ones(count, "float32")
+        for name, call in {
+            "empty": partial(np.empty, count, "float32"),
+            "zeros": partial(np.zeros, count, "float32"),
+            "x * 2 + x": lambda x=x: x * 2 + x,
+        }.items():
+            calls = (partial(context.run, call) for context in (inside, outside))
+            yield row("aligned", f"{name}, {size}, aligned", "plain NumPy", *calls)
+
+
 def import_seconds():
     code = "import time; t = time.perf_counter(); import strideway; print(time.perf_counter() - t)"
     return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
@@ -106,7 +122,7 @@ def import_seconds():
 
 def run():
     wp.init()
-    return [*pairs(), *scaling()]
+    return [*pairs(), *scaling(), *allocation()]
 
 
 def targets(rows):
@@ -124,4 +140,5 @@ def targets(rows):
     yield "one call, cost at 64 MiB against 128 B, worst", 1 / min(speedups("size")), "<=", 1.2
     yield "8 leaves, against Gymnasium, worst", min(speedups("tree")), ">=", 5
     yield "cost per leaf, 20,000 against 200, worst", 1 / min(speedups("leaves")), "<=", 1.5
+    yield "NumPy under sw.aligned(), cost, worst", 1 / min(speedups("aligned")), "<=", 1.1
     yield "import strideway, ms", import_seconds() * 1e3, "<=", 30

@@ -40,7 +40,7 @@ def measure(name, size, nbytes, odd, with_peers=True):
     moved = x.size * max(x.itemsize, np.dtype(dtype or x.dtype).itemsize)
     warm_from, warm_to = np.ones(moved, "uint8"), np.ones(moved, "uint8")
     contenders["memcpy"] = lambda: np.copyto(warm_to, warm_from)
-    seconds = race(contenders, rounds=5 if nbytes >= 64 * MIB else 7)
+    seconds = race(contenders, rounds=7, settle=0.01 if nbytes > 4 * KIB else 0)
     ours = seconds["strideway"]
     frameworks = [seconds[who] for who in others if who != "opencv"]
     return {

@@ -95,9 +95,7 @@ def main():
     if before is not None:
         grown = anonymous_bytes() - before
         lean = grown <= 1.05 * report.copied_bytes + 2**20
-        print(
-            f"memory: grew by {grown / 2**20:.1f} MiB for {report.copied_bytes / 2**20:.1f} MiB planned"
-        )
+        print(f"memory: {grown / 2**20:.1f} MiB new, {report.copied_bytes / 2**20:.1f} MiB planned")
 
     pixels = torch.rand(1, 3, 224, 224, generator=torch.Generator().manual_seed(0)) * 2 - 1
     with torch.no_grad():

@@ -43,6 +43,12 @@ __attribute__((constructor)) static void survive_fork(void) {
     pthread_atfork(NULL, NULL, forget_workers);
 }
 
+bool sw_pool_is_in_demand(void) {
+    static atomic_int_least64_t last_asked;
+    const int64_t now = sw_nanoseconds();
+    return now - atomic_exchange(&last_asked, now) < SPIN_NANOSECONDS;
+}
+
 static void take_part(job *work, int seat) {
     for (int i = 0; i < work->threads; i++) {
         stretch *part = &work->stretches[(seat + i) % work->threads];
@@ -54,12 +60,20 @@ static void take_part(job *work, int seat) {
     }
 }
 
+static bool lock_if(atomic_int *counter, bool zero) {
+    if (pthread_mutex_trylock(&pool.lock)) return false;
+    if ((*counter == 0) == zero) return true;
+    pthread_mutex_unlock(&pool.lock);
+    return false;
+}
+
 // Returns with the lock held, once `counter` is zero or not, as asked.
 static void lock_when(atomic_int *counter, bool zero, pthread_cond_t *changed) {
     const int64_t deadline = sw_nanoseconds() + SPIN_NANOSECONDS;
-    while ((*counter == 0) != zero && sw_nanoseconds() < deadline)
-        continue;
-    pthread_mutex_lock(&pool.lock);
+    bool locked = false;
+    while (!locked && sw_nanoseconds() < deadline)
+        locked = (*counter == 0) == zero && lock_if(counter, zero);
+    if (!locked) pthread_mutex_lock(&pool.lock);
     while ((*counter == 0) != zero)
         pthread_cond_wait(changed, &pool.lock);
 }
@@ -102,11 +116,10 @@ static bool post(job *work) {
     return idle;
 }
 
+// A worker that comes meanwhile finds nothing to do, and leaves.
 static void withdraw(void) {
-    pthread_mutex_lock(&pool.lock);
-    pool.free_seats = 0;
-    pthread_mutex_unlock(&pool.lock);
     lock_when(&pool.working, true, &pool.finished);
+    pool.free_seats = 0;
     pool.current = NULL;
     pthread_mutex_unlock(&pool.lock);
 }
@@ -116,7 +129,11 @@ void sw_parallel_for(sw_task task, void *context, int64_t count, int64_t grain, 
         task(context, 0, 0, count);
         return;
     }
-    job work = {.task = task, .context = context, .grain = grain, .threads = threads};
+    job work; // mostly stretches that stay unused, so it is not cleared
+    work.task = task;
+    work.context = context;
+    work.grain = grain;
+    work.threads = threads;
     sw_get_affinity(&work.affinity);
     const int64_t share = count / threads;
     for (int seat = 0; seat < threads; seat++) {

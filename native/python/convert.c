@@ -73,10 +73,11 @@ static PyObject *offender_of(const sw_copy_job *job) {
     }
 }
 
-// Copies into new memory, which `copy` then describes. Its dtype and stride storage are given.
-static Owner *copy_into(sw_view *copy, const sw_view *view, unsigned pending, size_t alignment,
-                        PyObject *decision) {
-    const size_t configured = settings.alignment;
+// Copies into new memory, which `copy` then describes. Only its stride storage is given.
+static Owner *copy_into(sw_view *copy, const Source *source, const Route *route) {
+    const sw_view *view = &source->view;
+    const size_t alignment = route->alignment, configured = settings.alignment;
+    copy->dtype = route->dtype;
     copy->device = view->device;
     copy->ndim = view->ndim;
     copy->shape = view->shape;
@@ -85,10 +86,11 @@ static Owner *copy_into(sw_view *copy, const sw_view *view, unsigned pending, si
 
     const int64_t bytes = Py_MAX(sw_view_nbytes(view), sw_view_nbytes(copy));
     sw_copy_job job = {.source = view,
-                       .pending = pending,
+                       .pending = source->marks & MARKS_PENDING,
                        .dtype = copy->dtype,
                        .destination = copy->data,
-                       .threads = sw_copy_threads(bytes, settings.threads)};
+                       .threads =
+                           sw_copy_threads(bytes, view->traits & SW_STRIDED, settings.threads)};
     PyThreadState *state = bytes >= SMALLEST_UNLOCKED_COPY ? PyEval_SaveThread() : NULL;
     const sw_copy_status status = sw_copy(&job);
     if (state) PyEval_RestoreThread(state);
@@ -96,17 +98,8 @@ static Owner *copy_into(sw_view *copy, const sw_view *view, unsigned pending, si
 
     Py_DECREF(owner);
     if (status == SW_COPY_NO_MEMORY) return (Owner *)PyErr_NoMemory();
-    return (Owner *)raise_returned(CALL_HOOK("overflowed", "ON", decision, offender_of(&job)));
-}
-
-PyObject *copy_of_tensor(PyObject *tensor) {
-    const sw_view *view = &((Tensor *)tensor)->view;
-    int64_t strides[SW_MAX_RANK];
-    sw_view copy = {.dtype = view->dtype, .strides = strides};
-    Owner *owner = copy_into(&copy, view, 0, 1, Py_None);
-    PyObject *result = owner ? tensor_new(&copy, owner, ACCESS_WRITABLE) : NULL;
-    Py_XDECREF(owner);
-    return result;
+    return (Owner *)raise_returned(
+        CALL_HOOK("overflowed", "ON", route->decision, offender_of(&job)));
 }
 
 static PyObject *carrier_of(const Route *route, const sw_view *view, Owner *owner) {
@@ -157,12 +150,9 @@ static PyObject *share(Conversion *conversion) {
 }
 
 static PyObject *copy(Conversion *conversion) {
-    const Source *source = &conversion->source;
-    const Route *route = conversion->route;
     int64_t strides[SW_MAX_RANK];
-    sw_view view = {.dtype = route->dtype, .strides = strides};
-    Owner *owner = copy_into(&view, &source->view, source->marks & MARKS_PENDING, route->alignment,
-                             route->decision);
+    sw_view view = {.strides = strides};
+    Owner *owner = copy_into(&view, &conversion->source, conversion->route);
     PyObject *result =
         owner && report_copy(conversion) == 0 ? hand_over(conversion, &view, owner, false) : NULL;
     Py_XDECREF(owner);

@@ -26,5 +26,3 @@ PyObject *conversion_run(Conversion *conversion, PyObject *x);
 void conversion_end(Conversion *conversion, bool used);
 
 PyObject *convert_tensor(PyObject *x, Reader *reader, const Request *request);
-
-PyObject *copy_of_tensor(PyObject *tensor);

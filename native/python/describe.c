@@ -1,4 +1,4 @@
-// What a careful reader, written in Python, builds its Tensor with.
+// The ways in which Python code makes a Tensor: from a protocol, from numbers, or of new memory.
 #include "hooks.h"
 #include "reader.h"
 #include "tensor.h"
@@ -70,4 +70,19 @@ PyObject *core_describe(PyObject *Py_UNUSED(module), PyObject *const *arguments,
     Source source;
     source_init(&source);
     return finish(&source, parse_description(&source, arguments));
+}
+
+PyObject *core_allocate(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *shape;
+    unsigned dtype;
+    Py_ssize_t alignment;
+    int zeroed;
+    if (!PyArg_ParseTuple(arguments, "OInp", &shape, &dtype, &alignment, &zeroed)) return NULL;
+    Source source;
+    source_init(&source);
+    source.view.dtype = (sw_dtype)(dtype % SW_DTYPE_COUNT);
+    source.view.ndim = parse_extents(shape, "shape", source.view.shape);
+    if (source.view.ndim >= 0)
+        source.owner = owner_allocate(&source.view, (size_t)alignment, zeroed);
+    return finish(&source, source.owner ? 0 : -1);
 }

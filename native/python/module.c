@@ -98,6 +98,11 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_watching(PyObject *Py_UNUSED(module), PyObject *watching) {
+    settings.watching = watching == Py_True;
+    Py_RETURN_NONE;
+}
+
 static PyObject *kernels(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument)) {
     PyObject *names = PyList_New(0);
     for (int i = 0; names && sw_kernel_name(i); i++) {
@@ -133,6 +138,10 @@ static PyMethodDef functions[] = {
     {"install", install, METH_O, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"load_numpy", load_numpy, METH_O, NULL},
+    {"numpy_allocator", numpy_allocator, METH_VARARGS, NULL},
+    {"set_numpy_allocator", set_numpy_allocator, METH_O, NULL},
+    {"set_watching", set_watching, METH_O, NULL},
+    {"allocate", core_allocate, METH_VARARGS, NULL},
     {"forget_routes", forget_routes, METH_NOARGS, NULL},
     {"kernels", kernels, METH_NOARGS, NULL},
     {"use_kernel", use_kernel, METH_O, NULL},

@@ -45,7 +45,8 @@ int reader_read(Reader *reader, PyObject *object, Source *source);
 // Notes on a new result whose memory it is, for when it comes back as a source.
 int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning);
 
-// The primitives of careful readers. Each returns a Tensor.
+// In describe.c. Each returns a Tensor.
+PyObject *core_allocate(PyObject *module, PyObject *arguments);
 PyObject *core_read(PyObject *module, PyObject *arguments);
 PyObject *core_describe(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 

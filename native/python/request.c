@@ -48,8 +48,7 @@ static int bind(PyObject **values, PyObject *const *arguments, Py_ssize_t count,
         values[parameter] = value == Py_None && parameter > TO ? NULL : value;
     }
     if (values[X] && values[TO]) return 0;
-    PyErr_Format(PyExc_TypeError, "missing the argument '%s', as in convert(x, 'jax')",
-                 values[X] ? "to" : "x");
+    PyErr_Format(PyExc_TypeError, "missing the argument '%s'", values[X] ? "to" : "x");
     return -1;
 }
 

@@ -1,6 +1,7 @@
 // Tensor as a DLPack producer: __dlpack__ and the C exchange API.
 #include "convert.h"
 #include "export.h"
+#include "hooks.h"
 #include "tensor.h"
 
 static uint64_t flags_of(const Tensor *tensor) {
@@ -60,7 +61,7 @@ PyObject *tensor_dlpack(Tensor *self, PyObject *arguments, PyObject *keywords) {
     const int copies = PyObject_IsTrue(copy);
     if (copies < 0) return NULL;
 
-    Tensor *tensor = (Tensor *)(copies ? copy_of_tensor((PyObject *)self) : Py_NewRef(self));
+    Tensor *tensor = (Tensor *)(copies ? CALL_HOOK("copy_of", "(O)", self) : Py_NewRef(self));
     if (!tensor) return NULL;
     PyObject *capsule = NULL;
     if (check_exportable(tensor, major >= 1) == 0)

@@ -10,8 +10,11 @@ from ._config import config
 from ._core import Tensor, convert, view
 from ._errors import ConversionError, CopyRequiredError, PrecisionWarning
 from ._explain import explain
+from ._memory.aligned import aligned
+from ._memory.create import empty, zeros
 from ._overlap import may_share_memory
 from ._report import Plan, Report
+from ._watch import watch
 
 __version__ = "0.1.0"
 
@@ -22,11 +25,15 @@ __all__ = [
     "PrecisionWarning",
     "Report",
     "Tensor",
+    "aligned",
     "config",
     "convert",
+    "empty",
     "explain",
     "may_share_memory",
     "view",
+    "watch",
+    "zeros",
 ]
 
 _core.install(_hooks)

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import operator
 import os
+from contextvars import ContextVar
 
 from . import _core
 
 _LARGEST_ALIGNMENT = 1 << 30
 _MOST_THREADS = 1 << 16
+
+
+# That of the innermost sw.aligned() block; 0 outside one.
+block_alignment = ContextVar("strideway.aligned", default=0)
 
 
 def _integer(value: object) -> int | None:

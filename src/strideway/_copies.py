@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Callable
 from types import FrameType
 
 from . import _wording
@@ -11,11 +12,18 @@ from ._errors import PrecisionWarning
 from ._facts import Sight
 from ._planner import Decision
 
+# Each is called with the caller's file and line. Replaced whole, never changed.
+Observer = Callable[[tuple[str, int], Decision, Sight], None]
+observers: tuple[Observer, ...] = ()
 
-def copied(decision: Decision, sight: tuple[int, tuple[int, ...], tuple[int, ...]]) -> None:
-    _, level = _caller()
+
+def copied(decision: Decision, numbers: tuple[int, tuple[int, ...], tuple[int, ...]]) -> None:
+    frame, level = _caller()
+    sight = Sight(*numbers)
+    for observe in observers:
+        observe((frame.f_code.co_filename, frame.f_lineno), decision, sight)
     if "precision-loss" in decision.hazards:
-        hazard = _wording.hazard_of("precision-loss", decision, Sight(*sight))
+        hazard = _wording.hazard_of("precision-loss", decision, sight)
         warnings.warn(f"{hazard.message}.\n  fix: {hazard.fix}", PrecisionWarning, stacklevel=level)
 
 

@@ -55,6 +55,7 @@ class Named(Protocol):
 
     name: str
     title: str
+    follows_aligned: bool
 
 
 class Element(NamedTuple):

@@ -24,7 +24,7 @@ from ._options import (
     target_of,
 )
 from ._routes import find_route, is_already_there
-from ._tensor import array_interface, as_array, device_name, tensor_repr
+from ._tensor import array_interface, as_array, copy_of, device_name, tensor_repr
 from ._trees import convert_tree
 from ._wording import overflow_of as overflowed
 
@@ -32,7 +32,8 @@ VIEW_TARGET = target_of(VIEW)
 
 __all__ = [
     "ANY_READER", "VIEW_TARGET", "array_interface", "as_array", "bad_capsule", "bad_stream",
-    "convert_tree", "copied", "device_name", "explain_tree", "find_destination", "find_dtype",
+    "convert_tree", "copied", "copy_of", "device_name", "explain_tree", "find_destination",
+    "find_dtype",
     "find_flag", "find_reader", "find_route", "find_target", "is_already_there", "malformed",
     "overflowed", "place", "refused", "rejected", "tensor_repr", "too_large", "unknown_dtype",
     "unreadable",

@@ -36,6 +36,10 @@ def array_interface(tensor: _core.Tensor) -> dict[str, Any]:
     }
 
 
+def copy_of(tensor: _core.Tensor) -> Any:
+    return _core.convert(tensor, "strideway", copy=True)
+
+
 def as_array(tensor: _core.Tensor, dtype: Any, copy: bool | None) -> Any:
     """NumPy comes here for the dtypes that its other protocols cannot name."""
     array = _core.convert(tensor, "numpy")

@@ -46,24 +46,23 @@ class _Case:
     def repack(self) -> str:
         """Makes an aligned, row-major source, without any pending change."""
         home = self.facts.source.name if self.facts.source else "strideway"
-        return f'x = sw.convert(x, "{home}", copy=True)  # once; then reuse x'
-
-    @property
-    def as_array(self) -> str:
-        return 'sw.convert(x, "numpy")'
+        needed = self.limits.alignment
+        prefix = f"sw.config.cpu_align = {needed}; " if needed > config.cpu_align else ""
+        return f'{prefix}x = sw.convert(x, "{home}", copy=True)  # once; then reuse x'
 
 
 _Text = tuple[str, str]
+_AS_ARRAY = 'sw.convert(x, "numpy")'
 
 
 def _alignment(case: _Case) -> _Text:
     needed = alignment_needed(case.facts.dtype, case.limits)
     address = case.sight.address
-    prefix = f"sw.config.cpu_align = {needed}; " if needed > config.cpu_align else ""
+    can_align = case.facts.source is not None and case.facts.source.follows_aligned
     return (
         f"the address {address:#x} is {address % needed} bytes past a multiple of {needed}, the "
         f"alignment that {case.target} needs",
-        prefix + case.repack,
+        case.repack + (", or create it under sw.aligned()" if can_align else ""),
     )
 
 
@@ -93,7 +92,7 @@ def _dtype(case: _Case) -> _Text:
         fix = "dtype=None"
     else:
         part = _dtypes.part_of(case.facts.dtype).name
-        fix = f'x = {case.as_array}[..., None].view("{part}")  # real and imaginary, as a last axis'
+        fix = f'x = {_AS_ARRAY}[..., None].view("{part}")  # real and imaginary, as a last axis'
     return f"{case.target} has no dtype {dtype.name} in this version", fix
 
 
@@ -109,7 +108,7 @@ def _sub_byte(case: _Case) -> _Text:
 def _rank(case: _Case) -> _Text:
     shape, element = case.sight.shape, case.decision.element
     merged = len(shape) - (len(element.shape) if element else 0) - case.limits.max_rank + 1
-    array = "x" if case.facts.source and not case.facts.element else case.as_array
+    array = "x" if case.facts.source and not case.facts.element else _AS_ARRAY
     return (
         f"shape {shape} has rank {len(shape)}, and {case.target} allows {case.limits.max_rank}",
         f"x = {array}.reshape({(prod(shape[:merged]), *shape[merged:])})",
@@ -189,7 +188,7 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     ),
     "complex-to-real": lambda case: (
         f"a cast of {case.dtype} to {case.result} would drop the imaginary parts",
-        f"x = {case.as_array}.real",
+        f"x = {_AS_ARRAY}.real",
     ),
     "dtype-disabled": lambda case: (
         f"{case.target} has no {case.result} while its 64-bit mode is off",

@@ -12,8 +12,9 @@
 #include "tiling.h"
 
 enum {
-    BYTES_PER_THREAD = 512 << 10, // less takes no longer than waking a thread
-    BYTES_PER_GRAIN = 128 << 10,
+    BYTES_PER_WOKEN_THREAD = 512 << 10, // less takes no longer than the waking
+    BYTES_PER_THREAD = 96 << 10,        // that is awake; twice as much in the faster row-major case
+    BYTES_PER_GRAIN = 64 << 10,
     STACK_STAGING = 8 << 10,
 };
 
@@ -27,8 +28,10 @@ typedef struct {
     atomic_bool overflowed;
 } copier;
 
-int sw_copy_threads(int64_t bytes, int limit) {
-    int64_t threads = bytes / BYTES_PER_THREAD;
+int sw_copy_threads(int64_t bytes, bool strided, int limit) {
+    int64_t threads = bytes / (strided ? BYTES_PER_THREAD : 2 * BYTES_PER_THREAD);
+    if (threads < 2 || limit == 1) return 1;
+    if (!sw_pool_is_in_demand()) threads = bytes / BYTES_PER_WOKEN_THREAD;
     if (threads < 2) return 1;
     sw_affinity affinity;
     sw_get_affinity(&affinity);

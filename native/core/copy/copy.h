@@ -28,7 +28,7 @@ typedef enum { SW_COPY_DONE, SW_COPY_OVERFLOW, SW_COPY_NO_MEMORY } sw_copy_statu
 sw_copy_status sw_copy(sw_copy_job *job);
 
 // The threads that pay for a copy of `bytes`, given the usable cores and `limit` (0 for none).
-int sw_copy_threads(int64_t bytes, int limit);
+int sw_copy_threads(int64_t bytes, bool strided, int limit);
 
 // The name of each kernel set that this processor can run, best first, then NULL.
 const char *sw_kernel_name(int index);

@@ -1,6 +1,6 @@
 // Kernels that change values: plain loops without branches, which the compiler vectorises.
 
-// Defines a kernel. Its body sees the input `x`, sets the output `y`, and may set `bad`.
+// Defines a kernel. Its body sees the input `x`, sets the output `y`, and may make `bad` nonzero.
 #define KERNEL(name, In, Out, ...)                                                                 \
     static bool name(char *restrict to, const char *restrict from, int64_t count,                  \
                      const void *unused) {                                                         \
@@ -9,7 +9,7 @@
         for (int64_t i = 0; i < count; i++) {                                                      \
             In x;                                                                                  \
             Out y;                                                                                 \
-            bool bad = false;                                                                      \
+            FLAG(In) bad = 0;                                                                      \
             memcpy(&x, from + i * sizeof x, sizeof x);                                             \
             __VA_ARGS__;                                                                           \
             memcpy(to + i * sizeof y, &y, sizeof y);                                               \
@@ -35,9 +35,15 @@
     bad = !FLOAT_FITS(In, Out, x);                                                                 \
     y = (Out)(bad ? 0 : x)
 
+// The integers that both types hold are a power of two in number. Moved to start at 0, one fits
+// if it has no higher bit.
+#define VALUE_BITS(T) ((int)sizeof(T) * 8 - IS_SIGNED(T))
+#define COMMON_BITS(A, B) (VALUE_BITS(A) < VALUE_BITS(B) ? VALUE_BITS(A) : VALUE_BITS(B))
 #define RESIZE(In, Out)                                                                            \
+    const uint64_t largest = UINT64_MAX >> (64 - COMMON_BITS(In, Out));                            \
+    const uint64_t negatives = IS_SIGNED(In) && IS_SIGNED(Out) ? largest + 1 : 0;                  \
     y = (Out)x;                                                                                    \
-    bad = ((In)y != x) | (IS_SIGNED(In) != IS_SIGNED(Out) && (x > 0) != (y > 0))
+    bad = (In)((uint64_t)x + negatives) & (In) ~(largest + negatives)
 
 #define TO_FLOAT(In, Out)                                                                          \
     y = (Out)x;                                                                                    \
@@ -87,7 +93,7 @@ KERNEL(to_bfloat16, uint32_t, uint16_t, {
     const int32_t magnitude = x & 0x7FFFFFFF;
     const uint32_t nearest_even = x + 0x7FFF + (x >> 16 & 1), quiet_nan = x | 0x400000;
     y = (magnitude > 0x7F800000 ? quiet_nan : nearest_even) >> 16;
-    bad = (magnitude >= 0x7F7F8000) & (magnitude < 0x7F800000);
+    bad = -(uint32_t)(magnitude >> 15 == 0x7F7F8000 >> 15); // finite, and rounds to infinity
 })
 
 KERNEL(round_to_odd, double, uint32_t, {

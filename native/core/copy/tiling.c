@@ -6,8 +6,8 @@ enum {
     LINE = 64,
     LARGEST_CELL = 16,
     SMALL_TILE = 16 << 10, // fits the first-level cache
-    TRANSPOSED_TILE = 64 << 10,
-    LARGE_TILE = 256 << 10,
+    LARGE_TILE = 64 << 10,
+
     SMALLEST_UNCACHED = 2 << 20,
     SMALLEST_SHUFFLED = 256, // below this, preparing a shuffle costs more than it saves
 };
@@ -109,7 +109,7 @@ static void choose_blocks(sw_tiling *tiling, const sw_kernels *kernels, bool cro
         const bool small = staged && bytes < SMALLEST_UNCACHED;
         rows->block = clamp((small ? 2 : 8) * LINE / size, rows->extent);
         columns->block =
-            clamp((small ? SMALL_TILE : TRANSPOSED_TILE) / (rows->block * size), columns->extent);
+            clamp((small ? SMALL_TILE : LARGE_TILE) / (rows->block * size), columns->extent);
     }
 }
 

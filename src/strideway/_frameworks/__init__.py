@@ -20,13 +20,14 @@ class _Entry(NamedTuple):
     aliases: tuple[str, ...]
     packages: tuple[str, ...]  # whose classes may be its tensors, dtypes or devices
     distribution: str
+    hooks_allocator: bool = False  # sw.aligned() needs its adapter as soon as it is imported
 
 
 KNOWN = {
     "numpy": _Entry(("np",), ("numpy", "ml_dtypes"), "numpy"),
     "torch": _Entry(("pytorch", "pt"), ("torch",), "torch"),
     "jax": _Entry(("jnp",), ("jax", "jaxlib"), "jax"),
-    "warp": _Entry(("wp", "warp-lang", "warp_lang"), ("warp",), "warp-lang"),
+    "warp": _Entry(("wp", "warp-lang", "warp_lang"), ("warp",), "warp-lang", hooks_allocator=True),
     "strideway": _Entry(("sw",), ("strideway",), "strideway"),
 }
 NAMES = {alias: name for name, entry in KNOWN.items() for alias in (name, *entry.aliases)}

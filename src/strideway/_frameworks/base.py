@@ -29,6 +29,7 @@ class Framework(ABC):
     name: str  # as `to` spells it
     title: str  # as prose spells it
     setting: Callable[[], int] | None = None  # read on each call, and passed to `capabilities`
+    follows_aligned = False  # sw.aligned() governs its allocations
     has_host_devices = False  # its tensors in host memory can be on different devices
 
     @abstractmethod
@@ -43,6 +44,9 @@ class Framework(ABC):
     def handover(self, dtype: DType, element: Element | None) -> Handover:
         """For a dtype that `capabilities` lists."""
 
+    def hook_allocator(self) -> None:  # noqa: B027
+        """Makes host allocations follow `block_alignment`. May be called many times."""
+
     def glance(self, x: Any) -> tuple[DType, Access]:
         """What can be said of a tensor that could not be read."""
         return _dtypes.foreign(str(x.dtype).rpartition(".")[2]), Access.WRITABLE
@@ -56,8 +60,8 @@ class Framework(ABC):
         return None
 
     def device_of(self, x: Any) -> Device | None:
-        """Where one of its tensors is; None if that is no matter."""
-        return None
+        """Where one of its tensors is; None if that is not yet settled."""
+        return Device("cpu")
 
     def own_device(self, device: Device) -> Device:
         """Checks that the framework has a device that was asked for, and fills in `native`."""

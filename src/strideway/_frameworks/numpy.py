@@ -6,6 +6,9 @@ stride, and the types of ml_dtypes, and gives writable results from legacy produ
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -49,9 +52,20 @@ def _read_scalar(x: Any) -> _core.Tensor:
     return _core.describe(tensor.ptr, (), None, number, tensor, Access.WRITABLE, Mark.COPIED, None)
 
 
+def align_allocations(alignment: int) -> Callable[[], object]:
+    """For the current context, as NumPy scopes its allocator. Returns what undoes it."""
+    internals = sys.modules.get("numpy._core.multiarray") or sys.modules.get(
+        "numpy.core.multiarray"
+    )
+    advises_huge_pages = getattr(internals, "_get_madvise_hugepage", lambda: True)()
+    before = _core.set_numpy_allocator(_core.numpy_allocator(alignment, advises_huge_pages))
+    return partial(_core.set_numpy_allocator, before)
+
+
 class NumPy(Framework):
     name = "numpy"
     title = "NumPy"
+    follows_aligned = True
 
     def reader(self, cls: type) -> _core.Reader | None:
         if issubclass(cls, np.generic):

@@ -13,6 +13,7 @@ from typing import Any
 import warp as wp
 
 from .. import _core, _dtypes
+from .._config import block_alignment
 from .._dtypes import DType
 from .._errors import refusal, type_name
 from .._facts import Access, Capabilities, Device, Element, Trait, WantedDType
@@ -23,6 +24,8 @@ require_version("Warp", wp.__version__, "1.6")
 _SCALARS = {getattr(wp, dtype.name): dtype for dtype in _dtypes.ALL if hasattr(wp, dtype.name)}
 _OTHER_ARRAYS = ("indexedarray", "fabricarray", "indexedfabricarray")
 _WRITABLE = int(Access.WRITABLE)
+_BYTE = _dtypes.BY_NAME["uint8"].number
+_OWN_ALIGNMENT = 64  # what recent versions give, and may rely on
 
 Shape = tuple[int, ...]
 
@@ -116,9 +119,49 @@ def _wrap() -> Callable[[Any, int, _core.Tensor, Device | None], Any]:
     return _wrap_publicly
 
 
+class _AlignedAllocator:
+    """Each array keeps the `deallocate` of the allocator that made it."""
+
+    def __init__(self, standard: Any, alignment: int) -> None:
+        self._standard, self._alignment = standard, alignment
+        self._blocks: dict[int, _core.Tensor] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._standard, name)
+
+    def allocate(self, size: int) -> int:
+        block = _core.allocate((max(size, 1),), _BYTE, self._alignment, False)
+        self._blocks[block.ptr] = block
+        return block.ptr
+
+    def deallocate(self, address: int, size: int) -> None:
+        self._blocks.pop(address, None)
+
+    alloc, free, deleter = allocate, deallocate, deallocate  # as 1.6 calls them
+
+
+_aligned_allocator = lru_cache(maxsize=None)(_AlignedAllocator)
+
+
+@cache
+def _hook_allocator() -> None:
+    # On the class: reaching the CPU's own object would start Warp before it has been configured.
+    device_class = getattr(wp, "Device", None) or wp.context.Device
+    get_standard = device_class.get_allocator
+
+    def get_allocator(device: Any, *arguments: Any, **keywords: Any) -> Any:
+        allocator, alignment = get_standard(device, *arguments, **keywords), block_alignment.get()
+        if alignment and device.is_cpu and allocator is device.default_allocator:
+            return _aligned_allocator(allocator, max(alignment, _OWN_ALIGNMENT))
+        return allocator
+
+    device_class.get_allocator = get_allocator
+
+
 class Warp(Framework):
     name = "warp"
     title = "Warp"
+    follows_aligned = True
 
     def reader(self, cls: type) -> _core.Reader | None:
         if issubclass(cls, wp.array):
@@ -140,6 +183,9 @@ class Warp(Framework):
             (element.native, len(element.shape)) if element else (getattr(wp, dtype.name), 0)
         )
         return Handover(None, partial(_wrap(), native, axes), self.reader(wp.array))
+
+    def hook_allocator(self) -> None:
+        _hook_allocator()
 
     def glance(self, x: Any) -> tuple[DType, Access]:
         return _dtypes.foreign(getattr(x.dtype, "__name__", "struct")), Access.WRITABLE

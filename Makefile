@@ -1,0 +1,92 @@
+# Each target makes the environment that it needs, in .venvs/NAME from requirements/NAME.txt.
+
+PYTHON ?= python3
+FUZZ_SECONDS ?= 20
+
+SOURCES := pyproject.toml CMakeLists.txt \
+	$(shell find native/core native/python src -type f -not -name '*.pyc' -not -name '*.so')
+C_FILES := $(shell find native tests -name '*.[ch]' -o -name '*.inc')
+OLD := jax-0.4.23 jax-0.4.35 jax-0.5.1
+SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+
+.PHONY: demo test test-old test-free-threaded test-native test-sanitized fuzz models bench lint clean
+.SECONDARY:
+
+demo: .venvs/demo/built
+	.venvs/demo/bin/python examples/demo.py
+
+test: .venvs/test/built
+	.venvs/test/bin/python -m pytest -q
+
+test-old: $(OLD:%=.venvs/%/built) .venvs/jax-0.4.28/built
+	set -e; for name in $(OLD); do .venvs/$$name/bin/python -m pytest -q; done
+	.venvs/jax-0.4.28/bin/python -m pytest -q tests/test_reported_faults.py
+
+test-free-threaded: .venvs/free-threaded/built
+	.venvs/free-threaded/bin/python -m pytest -q
+
+# The examples that download a model.
+models: .venvs/test/built
+	.venvs/test/bin/python examples/vit_to_jax.py
+	.venvs/test/bin/python examples/tied_weights.py
+
+bench: .venvs/bench/built
+	.venvs/bench/bin/python benchmarks/run.py
+	.venvs/bench/bin/python benchmarks/chart.py build/benchmarks.json build/benchmarks.png
+
+lint: .venvs/lint/built
+	.venvs/lint/bin/ruff check
+	.venvs/lint/bin/ruff format --check
+	.venvs/lint/bin/clang-format --dry-run --Werror $(C_FILES)
+	.venvs/lint/bin/mypy
+	.venvs/lint/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml \
+		--allowlist tests/stubtest-allowlist.txt --ignore-unused-allowlist strideway._core
+
+# $(call native,NAME,COMPILER,FLAGS,CMAKE OPTIONS) builds the core and its tests in build/NAME.
+native = cmake -S . -B build/$(1) --log-level=WARNING -DSTRIDEWAY_WERROR=ON -DCMAKE_C_COMPILER=$(2) \
+	-DCMAKE_C_FLAGS='-O2 -g $(3)' $(4) && cmake --build build/$(1) -j 2 -- -s
+native-test = $(call native,$(1),$(2),$(3),$(4)) && ctest --test-dir build/$(1) --output-on-failure
+
+# Needs clang with its sanitizers, an aarch64 cross compiler, and qemu-user.
+test-native:
+	$(call native-test,asan,clang,$(SANITIZE))
+	$(call native-test,tsan,gcc,-fsanitize=thread)
+	$(call native-test,posix,clang,-O3 -DSW_POSIX_ONLY)
+	$(call native-test,aarch64,aarch64-linux-gnu-gcc,-O3 -static,-DCMAKE_SYSTEM_NAME=Linux \
+		-DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64)
+
+fuzz:
+	$(call native,fuzz,clang,$(SANITIZE) -fsanitize=fuzzer-no-link)
+	build/fuzz/native/tests/fuzz -seed=1 -max_len=128 -len_control=0 -verbosity=0 -print_final_stats=1 \
+		-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/fuzz/
+
+# The binding under the sanitizers. Python itself leaks by design, so leaks are not reported.
+test-sanitized: .venvs/test/built
+	CC=gcc CFLAGS='-g $(SANITIZE)' .venvs/test/bin/python -m pip install -q --no-deps --upgrade \
+		--target build/sanitized --config-settings=cmake.build-type=RelWithDebInfo .
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+		PYTHONPATH=$(CURDIR)/build/sanitized .venvs/test/bin/python -m pytest -q --capture=sys -m 'not slow'
+
+clean:
+	rm -rf .venvs build
+
+.venvs/jax-0.4.35/created:
+	micromamba create -q -y -p ./$(@D) -c conda-forge python=3.12 pytorch-cpu=2.5.1 pip
+	touch $@
+
+.venvs/free-threaded/created:
+	micromamba create -q -y -p ./$(@D) -c conda-forge python-freethreading pip
+	touch $@
+
+.venvs/%/created:
+	$(PYTHON) -m venv $(@D)
+	touch $@
+
+.venvs/%/installed: requirements/%.txt .venvs/%/created
+	$(@D)/bin/python -m pip install -q -r $<
+	touch $@
+
+.venvs/%/built: .venvs/%/installed $(SOURCES)
+	$(@D)/bin/python -m pip install -q $(if $(CI),--config-settings=cmake.define.STRIDEWAY_WERROR=ON) .
+	touch $@

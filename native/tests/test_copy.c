@@ -1,0 +1,45 @@
+// Seeded scenarios. The portable casts, which are the reference here, are compared with NumPy's in
+// tests/test_copy_engine.py.
+#include <string.h>
+
+#include "check.h"
+#include "core/copy/cast.h"
+#include "core/copy/copy.h"
+#include "scenario.h"
+
+enum { SCENARIOS = 20000, RUN = 16 };
+
+// Noise nearly always overflows a narrow float, so these are tried around every float16.
+static void check_rounding(const sw_kernels *kernels, sw_dtype dtype) {
+    sw_cast cast, reference;
+    sw_cast_prepare(&cast, kernels, SW_FLOAT32, 0, dtype);
+    sw_cast_prepare(&reference, &sw_kernels_portable, SW_FLOAT32, 0, dtype);
+    for (uint32_t high = 0; high < 0x7F800; high++) {
+        uint32_t values[RUN];
+        char got[RUN * 2], expected[RUN * 2];
+        for (uint32_t i = 0; i < RUN; i++)
+            values[i] = (high << 12) + i % 3 - (high > 0) + (i / 8 << 31);
+        const bool fits = sw_cast_run(&reference, expected, (char *)values, RUN);
+        CHECK(sw_cast_run(&cast, got, (char *)values, RUN) == fits);
+        CHECK(!fits || !memcmp(got, expected, sizeof got));
+    }
+}
+
+int main(void) {
+    check_rounding(sw_active_kernels(), SW_FLOAT16);
+    check_rounding(sw_active_kernels(), SW_BFLOAT16);
+
+    int seen[OUTCOMES] = {0};
+    uint64_t state = 0;
+    for (int i = 0; i < SCENARIOS; i++) {
+        uint64_t words[16];
+        for (int word = 0; word < 16; word++)
+            words[word] = next_random(&state);
+        seen[play_scenario((uint8_t *)words, sizeof words)]++;
+    }
+    for (int i = 0; sw_kernel_name(i); i++)
+        printf("kernel: %s\n", sw_kernel_name(i));
+    printf("%d copied, %d overflowed, %d rejected\n", seen[COPIED], seen[OVERFLOWED],
+           seen[REJECTED]);
+    CHECK(seen[COPIED] > SCENARIOS / 2 && seen[OVERFLOWED] > 100 && seen[REJECTED] > 100);
+}

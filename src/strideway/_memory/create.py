@@ -1,0 +1,70 @@
+"""New tensors, aligned for every framework."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+from .. import _core, _options
+from .._config import checked_alignment, config
+from .._errors import refusal
+
+Shape = SupportsIndex | Iterable[SupportsIndex]
+
+
+def empty(
+    shape: Shape,
+    dtype: Any = "float32",
+    *,
+    to: Any = "numpy",
+    align: int | None = None,
+    device: Any = None,
+) -> Any:
+    """An uninitialised row-major tensor of the framework `to`, which the others can share.
+
+    Its address is a multiple of `align`, of `config.cpu_align`, and of what `to` needs.
+
+    >>> frame = sw.empty((480, 640, 3), "uint8")
+    """
+    return _create(shape, dtype, to, align, device, zeroed=False)
+
+
+def zeros(
+    shape: Shape,
+    dtype: Any = "float32",
+    *,
+    to: Any = "numpy",
+    align: int | None = None,
+    device: Any = None,
+) -> Any:
+    """Like `empty`, and filled with zeros. Large ones take no memory until they are written.
+
+    >>> positions = sw.zeros(1000, wp.vec3, to="warp")
+    """
+    return _create(shape, dtype, to, align, device, zeroed=True)
+
+
+def _extents(shape: Any) -> tuple[int, ...]:
+    try:
+        is_one = not hasattr(shape, "__iter__") or getattr(shape, "ndim", 1) == 0
+        extents = tuple(map(operator.index, [shape] if is_one else shape))
+        if all(extent >= 0 for extent in extents):
+            return extents
+    except TypeError:
+        pass
+    raise refusal("option", f"{shape!r} is no shape", "pass integers, none of them negative")
+
+
+def _create(
+    shape: Shape, dtype: Any, to: Any, align: int | None, device: Any, *, zeroed: bool
+) -> Any:
+    scalar, element = _options.find_dtype(dtype)
+    if zeroed and scalar.name == "float8_e8m0fnu":
+        raise refusal("dtype", f"{scalar.name} has no zero", "use sw.empty")
+    target = _options.find_destination(to, device)[0].framework
+    asked = 1 if align is None else checked_alignment(align, "align")
+    alignment = max(asked, config.cpu_align, scalar.size, target.capabilities(0).alignment)
+    extents = _extents(shape) + (element.shape if element else ())
+    tensor = _core.allocate(extents, scalar.number, alignment, zeroed)
+    return _core.convert(tensor, to, dtype=dtype, device=device)
