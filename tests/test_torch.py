@@ -122,6 +122,7 @@ def test_inside_compile_the_graph_breaks():
             return sw.convert(sw.convert({"x": x + 1}, "numpy")["x"] * 2, "torch") + 1
 
         assert f(torch.ones(2)).tolist() == [5, 5] and f(torch.zeros(2)).tolist() == [3, 3]
+        assert torch._dynamo.utils.counters["frames"]["total"] < 6, "Strideway's code was traced"
     """)
 
 

@@ -120,7 +120,7 @@ def test_the_constructor_takes_over_from_a_template_that_differs(monkeypatch):
     from strideway._frameworks import warp as adapter
 
     assert adapter._wrap() is adapter._wrap_from_template
-    monkeypatch.setattr(adapter, "_template", lambda *_: {})
+    monkeypatch.setattr(adapter, "_template", lambda *_: {"deleter": None})
     monkeypatch.setattr(adapter, "_wrap", adapter._wrap.__wrapped__)
     _core.forget_routes()
     result = sw.convert(x := ramp(2, 3).T, "warp")

@@ -5,6 +5,7 @@
 #include "ndarray.h"
 #include "release.h"
 #include "tensor.h"
+#include "untraced.h"
 
 static Request view_request = {.copy = NO};
 
@@ -23,8 +24,9 @@ PyDoc_STRVAR(
     "stream    Must be None for host memory.\n\n"
     "Raises ConversionError if there is no faithful result.");
 
-static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
+static PyObject *convert(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keywords) {
+    if (is_traced()) return call_untraced(module, "convert", arguments, count, keywords);
     Request request;
     PyObject *x, *result = NULL;
     release_queued();
@@ -38,8 +40,9 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *const *arguments
     return result;
 }
 
-static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
+static PyObject *explain(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keywords) {
+    if (is_traced()) return call_untraced(module, "explain", arguments, count, keywords);
     Request request;
     PyObject *x;
     release_queued();
@@ -53,7 +56,8 @@ PyDoc_STRVAR(view_doc, "view($module, x, /)\n--\n\n"
                        "A validated Tensor over the memory of `x`. Never copies.\n\n"
                        "    sw.view(torch.ones(2, 3)).strides  # (12, 4)");
 
-static PyObject *view(PyObject *Py_UNUSED(module), PyObject *x) {
+static PyObject *view(PyObject *module, PyObject *x) {
+    if (is_traced()) return call_untraced(module, "view", &x, 1, NULL);
     release_queued();
     Reader *reader = reader_for(x);
     PyObject *result = reader ? convert_tensor(x, reader, &view_request) : NULL;
@@ -61,7 +65,8 @@ static PyObject *view(PyObject *Py_UNUSED(module), PyObject *x) {
     return result;
 }
 
-static PyObject *span(PyObject *Py_UNUSED(module), PyObject *x) {
+static PyObject *span(PyObject *module, PyObject *x) {
+    if (is_traced()) return call_untraced(module, "span", &x, 1, NULL);
     Source source;
     Reader *reader = reader_for(x);
     const int status = reader ? reader_read(reader, x, &source) : -1;

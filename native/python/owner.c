@@ -17,6 +17,12 @@ static Lock ranges_lock;
 Owner *owner_new(PyObject *object) {
     Owner *owner = PyObject_New(Owner, &OwnerType);
     if (!owner) return NULL;
+#ifdef Py_GIL_DISABLED
+    // Counted by no thread in particular. Otherwise a release on another thread would be left for
+    // this one to finish, which may be asleep for good.
+    ((PyObject *)owner)->ob_tid = 0;
+    Py_SET_REFCNT(owner, 1);
+#endif
     owner->holds = HOLDS_NOTHING;
     owner->object = Py_XNewRef(object);
     owner->range.low = owner->range.high = 0;

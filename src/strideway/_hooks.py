@@ -11,7 +11,7 @@ from ._failures import (
     unknown_dtype,
     unreadable,
 )
-from ._frameworks import find_reader
+from ._frameworks import OPT_OUTS, find_reader
 from ._frameworks.protocols import ANY_READER
 from ._frameworks.strideway import VIEW
 from ._options import (
@@ -31,10 +31,9 @@ from ._wording import overflow_of as overflowed
 VIEW_TARGET = target_of(VIEW)
 
 __all__ = [
-    "ANY_READER", "VIEW_TARGET", "array_interface", "as_array", "bad_capsule", "bad_stream",
-    "convert_tree", "copied", "copy_of", "device_name", "explain_tree", "find_destination",
-    "find_dtype",
-    "find_flag", "find_reader", "find_route", "find_target", "is_already_there", "malformed",
-    "overflowed", "place", "refused", "rejected", "tensor_repr", "too_large", "unknown_dtype",
-    "unreadable",
+    "ANY_READER", "OPT_OUTS", "VIEW_TARGET", "array_interface", "as_array", "bad_capsule",
+    "bad_stream", "convert_tree", "copied", "copy_of", "device_name", "explain_tree",
+    "find_destination", "find_dtype", "find_flag", "find_reader", "find_route", "find_target",
+    "is_already_there", "malformed", "overflowed", "place", "refused", "rejected", "tensor_repr",
+    "too_large", "unknown_dtype", "unreadable",
 ]  # fmt: skip

@@ -34,6 +34,10 @@ NAMES = {alias: name for name, entry in KNOWN.items() for alias in (name, *entry
 _BY_PACKAGE = {package: name for name, entry in KNOWN.items() for package in entry.packages}
 
 
+# Compilers that trace every Python frame, by module, and the decorator that stops each.
+OPT_OUTS = {"torch._dynamo": "disable"}
+
+
 def load(name: str) -> Framework:
     try:
         framework: Framework = import_module(f".{name}", __name__).FRAMEWORK

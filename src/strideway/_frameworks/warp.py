@@ -146,7 +146,7 @@ _aligned_allocator = lru_cache(maxsize=None)(_AlignedAllocator)
 @cache
 def _hook_allocator() -> None:
     # On the class: reaching the CPU's own object would start Warp before it has been configured.
-    device_class = getattr(wp, "Device", None) or wp.context.Device
+    device_class = (wp if hasattr(wp, "Device") else vars(wp)["context"]).Device
     get_standard = device_class.get_allocator
 
     def get_allocator(device: Any, *arguments: Any, **keywords: Any) -> Any:
