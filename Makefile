@@ -43,8 +43,9 @@ lint: .venvs/lint/built
 		--allowlist tests/stubtest-allowlist.txt --ignore-unused-allowlist strideway._core
 
 # $(call native,NAME,COMPILER,FLAGS,CMAKE OPTIONS) builds the core and its tests in build/NAME.
-native = cmake -S . -B build/$(1) --log-level=WARNING -DSTRIDEWAY_WERROR=ON -DCMAKE_C_COMPILER=$(2) \
-	-DCMAKE_C_FLAGS='-O2 -g $(3)' $(4) && cmake --build build/$(1) -j 2 -- -s
+native = cmake -S . -B build/$(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
+	-DCMAKE_TARGET_MESSAGES=OFF -DSTRIDEWAY_WERROR=ON -DCMAKE_C_COMPILER=$(2) \
+	-DCMAKE_C_FLAGS='-O2 -g $(3)' $(4) && cmake --build build/$(1) -j 2
 native-test = $(call native,$(1),$(2),$(3),$(4)) && ctest --test-dir build/$(1) --output-on-failure
 
 # Needs clang with its sanitizers, an aarch64 cross compiler, and qemu-user.

@@ -3,6 +3,7 @@
 Downloads google/vit-base-patch16-224 (350 MB). Needs `transformers`.
 """
 
+import ctypes
 import gc
 import sys
 import time
@@ -71,10 +72,16 @@ def anonymous_bytes():
     return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("RssAnon")), None)
 
 
-def best_times(*contenders, rounds=7):
+def return_free_memory():
+    """A model is loaded once, into new memory. A repeat could reuse what malloc has kept."""
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+
+def best_times(contenders, between, rounds=9):
     times = [[] for _ in contenders]
     for _ in range(rounds):
         for contender, taken in zip(contenders, times, strict=True):
+            between()
             start = time.perf_counter()
             result = jax.block_until_ready(contender())
             taken.append(time.perf_counter() - start)
@@ -105,14 +112,16 @@ def main():
     print(f"logits: differ from PyTorch's by at most {difference:.1e}")
 
     detached = {name: parameter.detach() for name, parameter in named.items()}
-    ours, theirs = best_times(
+    contenders = (
         lambda: sw.convert(named, "jax"),
         lambda: {name: jnp.from_dlpack(tensor) for name, tensor in detached.items()},
     )
-    print(
-        f"speed:  {ours * 1e3:.0f} ms on {sw.config.threads} threads, against "
-        f"{theirs * 1e3:.0f} ms for jnp.from_dlpack: {theirs / ours:.1f} times as fast"
-    )
+    for memory, between in (("new memory", return_free_memory), ("a warm heap", lambda: None)):
+        ours, theirs = best_times(contenders, between)
+        print(
+            f"into {memory}: {ours * 1e3:.0f} ms on {sw.config.threads} threads, against "
+            f"{theirs * 1e3:.0f} ms for jnp.from_dlpack: {theirs / ours:.1f} times as fast"
+        )
     return 0 if difference <= TOLERANCE and lean else 1
 
 

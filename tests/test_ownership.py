@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import sys
 import time
 import weakref
 
@@ -166,6 +167,7 @@ def test_each_native_allocation_fails_in_turn(target):
         assert untouched, "every site was reached"
 
 
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="3.12 itself crashes without memory")
 def test_each_python_allocation_fails_in_turn():
     pytest.importorskip("_testcapi")
     in_child("""
