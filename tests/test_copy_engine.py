@@ -93,7 +93,8 @@ def interesting(name):
         near = {
             sign * 2**power + step for sign in (1, -1) for power in range(65) for step in (-1, 0, 1)
         }
-        near.add(2**60 + 2**36 + 1)  # rounds differently by way of float64
+        # Just past a tie of float32, and of bfloat16: two roundings would go the other way.
+        near |= {2**60 + 2**36 + 1, 2**60 + 2**52 + 1, -(2**60) - 2**52 - 1, 2**30 + 2**22 + 1}
         return np.array([n for n in sorted(near) if limits.min <= n <= limits.max], dtype)
     grids = [np.unique(interesting(small).astype("float64")) for small in ("float16", "bfloat16")]
     points = np.concatenate([*grids, *((grid[1:] + grid[:-1]) / 2 for grid in grids)])
@@ -108,6 +109,17 @@ def interesting(name):
     return np.concatenate([points, np.nextafter(points, np.inf), np.nextafter(points, -np.inf)])
 
 
+def rounded_to_odd(x):
+    """A float32 from which any version of ml_dtypes reaches the nearest value. Some round twice."""
+    near = x.astype("float32")
+    if x.dtype.kind == "f":
+        error = np.nan_to_num(x - near)
+    else:
+        error = np.array([int(a) - int(b) for a, b in zip(x, near, strict=True)], "float64")
+    other = np.nextafter(near, np.where(error > 0, np.inf, -np.inf).astype("float32"))
+    return np.where((error != 0) & (near.view("uint32") % 2 == 0), other, near)
+
+
 def reference_cast(x, dtype):
     """NumPy's result, and which elements fit."""
     small = x.dtype.isbuiltin != 1 or x.dtype == "float16"
@@ -119,7 +131,7 @@ def reference_cast(x, dtype):
             (limits.min, limits.max + 1) if exact else (float(limits.min), float(limits.max + 1))
         )
         return source.astype(dtype), ((whole >= bounds[0]) & (whole < bounds[1])).astype(bool)
-    result = (source if dtype.isbuiltin == 1 else source.astype("float32")).astype(dtype)
+    result = (source if dtype.isbuiltin == 1 else rounded_to_odd(source)).astype(dtype)
     before, after = source.astype("float64"), result.astype("float64")
     if dtype.kind == "b":
         return result, np.ones(x.shape, bool)
@@ -153,7 +165,7 @@ def test_every_real_cast_rounds_as_numpy_does_and_refuses_what_does_not_fit(sour
             ):
                 among_ones = np.ones(41, "float32").astype(x.dtype)
                 among_ones[place * 8 % 41] = bad[index]
-                with pytest.raises(sw.ConversionError, match="overflows"):
+                with pytest.raises(sw.ConversionError, match=r"overflows|has no NaN"):
                     copied(among_ones, target)
             assert fits.all() or "may-overflow" in sw.explain(x, "numpy", dtype=target).hazards
 

@@ -114,7 +114,8 @@ def test_placement():
         "numpy",
         "sharded",
     )
-    assert sw.convert(sharded, "jax") is sharded
+    assert sw.convert(sharded, "jax") is sharded is sw.convert(sharded, sharded)
+    assert_refused(x, "jax", "target-device", "sharded", device=sharded.sharding)
 
     there = jax.device_put(x, second)
     for result in (
@@ -219,3 +220,39 @@ def test_first_use_inside_jit():
         assert adapter._put() is not adapter._put_publicly
         assert adapter.FRAMEWORK.capabilities(0).shares
     """)
+
+
+def test_leaves_on_different_cpus_do_not_tie():
+    x = ramp(16)
+    leaves = [sw.convert(x, "jax", device=device) for device in jax.devices()]
+    results = sw.convert(leaves, "jax", dtype="bfloat16")
+    assert [each.devices() for each in results] == [each.devices() for each in leaves]
+
+
+def test_writable_leaves_are_separate_over_remembered_memory_too():
+    x = sw.convert(frozen(ramp(16)), "jax")
+    first, second = sw.convert([x, x], "numpy", writable=True)
+    assert address(first) != address(second)
+
+
+def test_a_tie_that_is_already_there_is_reported():
+    report = sw.explain([x := jnp.ones(4), x], "jax")
+    assert report.shared_bytes == 16 and report["[1]"].hazards == ("tied",)
+
+
+def test_results_cannot_be_unfrozen():
+    for x in (
+        jnp.ones(3),
+        jnp.ones(3, "bfloat16"),
+        (kept := sw.convert(frozen(ramp(4)), "jax")).__dlpack__(),
+        kept,
+    ):
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            sw.convert(x, "numpy").flags.writeable = True
+
+
+def test_a_transfer_guard_takes_it_as_explicit():
+    x = ramp(4)
+    sw.convert(x, "jax")
+    with jax.transfer_guard("disallow"):
+        assert address(sw.convert(x, "jax")) == address(x)

@@ -39,7 +39,7 @@ def test_a_vector_dtype():
     [
         ({"shape": -1}, "no shape"),
         ({"shape": (1.5,)}, "no shape"),
-        ({"shape": (1,) * 65}, "rank limit"),
+        ({"shape": (1,) * 65}, "up to 64"),
         ({"shape": (2**40, 2**40)}, "not enough memory"),
         ({"shape": 2**55}, "not enough memory"),
         ({"align": 48}, "power of two"),
@@ -130,6 +130,8 @@ def test_the_default_is_the_setting(monkeypatch):
     monkeypatch.setattr(sw.config, "cpu_align", 2048)
     with sw.aligned():
         assert is_aligned(2048)
+        with pytest.raises(RuntimeError, match="outside"):
+            sw.aligned().enable()
     with pytest.raises(ValueError, match="power of two"):
         sw.aligned(100)
 

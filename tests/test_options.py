@@ -69,6 +69,7 @@ def test_a_module_or_an_example_is_a_target(name):
         ({"dtype": object}, "no dtype"),
         ({"device": 1.5}, "no device"),
         ({"device": "cpu:x"}, "no device"),
+        ({"device": "cpuu"}, "no device"),
         ({"stream": 1}, "no streams"),
     ],
 )
@@ -205,7 +206,7 @@ def test_dtype_spellings():
 def test_a_value_that_does_not_fit(value, dtype):
     x = np.array([1, value])
     assert "may-overflow" in sw.explain(x, "numpy", dtype=dtype).hazards
-    with pytest.raises(sw.ConversionError, match=f"overflows {dtype}"):
+    with pytest.raises(sw.ConversionError, match=f"overflows {dtype}|{dtype} has no NaN"):
         sw.convert(x, "numpy", dtype=dtype)
 
 

@@ -143,6 +143,7 @@ def test_a_subclass_with_its_own_dlpack():
     methods = {"__dlpack__": lambda self, **k: torch.Tensor.__dlpack__(self, **k)}
     negated = torch.ones(2)._neg_view().as_subclass(type("Delegating", (torch.Tensor,), methods))
     assert sw.convert(negated, "numpy").tolist() == [-1, -1]
+    assert sw.convert(torch.tensor([1j]).conj().as_subclass(type(negated)), "numpy").item() == -1j
 
 
 def test_a_write_does_not_reach_a_copy_on_write_twin():
@@ -189,3 +190,13 @@ def test_the_public_route_agrees(monkeypatch):
     _core.forget_routes()
     assert address(result) == address(x) == adapter._read(result).ptr
     assert_same(result, x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_traces_and_tangents_are_not_cut_silently():
+    with pytest.raises(sw.ConversionError, match=r"jit\.trace"):
+        torch.jit.trace(lambda x: torch.from_numpy(sw.convert(x, "numpy")), torch.ones(2))
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        assert_refused(forward_ad.make_dual(torch.ones(2), torch.ones(2)), "numpy", "autograd")
+        assert sw.convert(torch.ones(2), "numpy").tolist() == [1, 1]

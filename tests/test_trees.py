@@ -1,6 +1,8 @@
 import collections
 import dataclasses
+import functools
 import types
+import weakref
 from collections.abc import Mapping, MutableMapping
 
 import numpy as np
@@ -240,3 +242,30 @@ def test_ctrl_c_interrupts_a_large_tree():
         """,
         timeout=30,
     )
+
+
+def test_unusual_containers():
+    class Mirrored(dict):
+        def __init__(self):
+            self.mirror = {}
+
+        def __setitem__(self, key, value):
+            super().__setitem__(key, value)
+            self.mirror[key] = value
+
+    @dataclasses.dataclass
+    class Caching:
+        a: object
+        again = functools.cached_property(lambda self: self.a)
+
+    @dataclasses.dataclass
+    class Failure(Exception):
+        a: object
+
+    mirrored, caching = Mirrored(), Caching(x := ramp(2))
+    mirrored["a"] = caching.again
+    results = sw.convert(
+        [mirrored, caching, Failure(x), weakref.WeakValueDictionary(a=x)], "strideway"
+    )
+    assert mirrored.mirror["a"] is x
+    assert results[0].mirror["a"] is results[1].again is results[2].a is results[3]["a"] is not x

@@ -59,6 +59,7 @@ def test_the_last_extents_are_checked_on_every_call():
 def test_a_vector_array_keeps_its_dtype_within_warp():
     x = wp.array(ramp(5, 3), dtype=wp.vec3, device="cpu", requires_grad=True)
     assert sw.convert(x, "warp", dtype=wp.vec3) is x
+    assert sw.convert([x], "warp", dtype="float32")[0] is x
     assert sw.convert(x, "warp", copy=True).dtype == wp.vec3
     assert sw.convert(x, "warp", dtype=wp.float32).shape == (5, 3)
     assert_same(sw.convert(x[::2], "numpy"), ramp(5, 3)[::2])

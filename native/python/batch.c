@@ -10,19 +10,23 @@ typedef struct {
     PyObject *kept;    // sources, so that no address is used twice
 } Batch;
 
-static PyObject *identity_of(const Source *source) {
+static PyObject *identity_of(const Conversion *conversion) {
+    const Source *source = &conversion->source;
     const sw_view *view = &source->view;
     int64_t words[4 + 2 * SW_MAX_RANK];
     words[0] = (intptr_t)view->data;
     words[1] = (intptr_t)source->element;
     words[2] = (int64_t)view->device.device_id * 256 + view->device.device_type;
-    words[3] = view->dtype | source->access << 8 | source->marks << 16;
+    words[3] =
+        view->dtype | source->access << 8 | source->marks << 16 | conversion->route->step << 24;
     for (int axis = 0; axis < view->ndim; axis++) {
         words[4 + 2 * axis] = view->shape[axis];
         words[5 + 2 * axis] = view->strides[axis];
     }
-    return PyBytes_FromStringAndSize((char *)words,
-                                     (4 + 2 * view->ndim) * (Py_ssize_t)sizeof *words);
+    PyObject *bytes =
+        PyBytes_FromStringAndSize((char *)words, (4 + 2 * view->ndim) * (Py_ssize_t)sizeof *words);
+    // A target may tell devices apart that DLPack does not.
+    return bytes && conversion->device ? Py_BuildValue("NO", bytes, conversion->device) : bytes;
 }
 
 typedef PyObject *(*Producer)(Conversion *, PyObject *x);
@@ -32,7 +36,7 @@ static PyObject *once_per_tensor(Batch *self, Conversion *conversion, PyObject *
                                  bool *repeated) {
     *repeated = false;
     if (!conversion->route->ties) return produce(conversion, x);
-    PyObject *identity = identity_of(&conversion->source), *result = NULL;
+    PyObject *identity = identity_of(conversion), *result = NULL;
     const int found = identity ? PyDict_GetItemRef(self->results, identity, &result) : -1;
     *repeated = found > 0;
     if (found == 0 && (result = produce(conversion, x)) &&
@@ -56,7 +60,10 @@ static PyObject *batch_convert(PyObject *self, PyObject *x) {
     const Planned planned = plan_leaf((Batch *)self, &conversion, x);
     if (planned != PLAN_READY) return planned == PLAN_ALREADY_THERE ? Py_NewRef(x) : NULL;
     bool repeated;
-    PyObject *result = once_per_tensor((Batch *)self, &conversion, x, conversion_run, &repeated);
+    PyObject *result =
+        conversion.route->step == STEP_RETURN
+            ? Py_NewRef(x)
+            : once_per_tensor((Batch *)self, &conversion, x, conversion_run, &repeated);
     conversion_end(&conversion, result != NULL);
     return result;
 }

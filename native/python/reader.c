@@ -29,8 +29,9 @@ static int pass_guards(const Reader *reader, PyObject *object, sw_dtype dtype) {
     for (const Guard *guard = reader->guards; guard < reader->guards + reader->guard_count;
          guard++) {
         if (!(guard->dtypes >> dtype & 1)) continue;
-        PyObject *value = guard->is_method ? PyObject_CallMethodNoArgs(object, guard->name)
-                                           : PyObject_GetAttr(object, guard->name);
+        PyObject *subject = guard->subject == Py_None ? object : guard->subject;
+        PyObject *value = guard->is_method ? PyObject_CallMethodNoArgs(subject, guard->name)
+                                           : PyObject_GetAttr(subject, guard->name);
         if (!value) return FAILED;
         const bool passes = value == guard->expected;
         Py_DECREF(value);
@@ -138,7 +139,13 @@ int reader_read(Reader *reader, PyObject *object, Source *source) {
     if (reader->immutable) source->access = ACCESS_IMMUTABLE;
     const bool says_nothing =
         source->access == ACCESS_IMMUTABLE || source->access == ACCESS_UNSTATED;
-    if (says_nothing && is_remembered_read_only(&source->view)) source->access = ACCESS_READ_ONLY;
+    if (!says_nothing) return 0;
+    if (is_remembered_read_only(&source->view)) {
+        if (source->access == ACCESS_IMMUTABLE) source->marks |= MARK_ALSO_IMMUTABLE;
+        source->access = ACCESS_READ_ONLY;
+    }
+    if (!source->returning && !access_allows_writes(source->access))
+        source->owner->writable = false;
     return 0;
 }
 
@@ -182,8 +189,8 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     }
     for (; guards && self->guard_count < PyTuple_GET_SIZE(guards); self->guard_count++) {
         Guard *guard = &self->guards[self->guard_count];
-        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(guards, self->guard_count), "UpOI", &guard->name,
-                              &guard->is_method, &guard->expected, &guard->dtypes))
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(guards, self->guard_count), "OUpOI", &guard->subject,
+                              &guard->name, &guard->is_method, &guard->expected, &guard->dtypes))
             goto failed;
     }
     if (parse_protocol(self, protocol) == 0) return (PyObject *)self;

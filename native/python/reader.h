@@ -3,12 +3,13 @@
 
 #include "source.h"
 
-enum { MAX_GUARDS = 6 };
+enum { MAX_GUARDS = 8 };
 
 typedef enum { BY_NOTHING, BY_TENSOR, BY_CAPSULE, BY_NDARRAY, BY_BUFFER, BY_EXCHANGE } Protocol;
 
 // Passes if the attribute, called if it is a method, is the expected object.
 typedef struct {
+    PyObject *subject; // None for the tensor
     PyObject *name, *expected;
     int is_method;
     unsigned dtypes; // a bit for each dtype that needs the guard

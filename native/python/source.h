@@ -9,8 +9,9 @@
 typedef enum { ACCESS_WRITABLE, ACCESS_UNSTATED, ACCESS_READ_ONLY, ACCESS_IMMUTABLE } Access;
 enum {
     MARKS_PENDING = SW_NEGATE | SW_CONJUGATE | SW_BYTE_SWAP,
-    MARK_IN_GRAPH = 8, // gradients would be lost
-    MARK_COPIED = 16,  // the producer gave a copy
+    MARK_IN_GRAPH = 8,        // gradients would be lost
+    MARK_COPIED = 16,         // the producer gave a copy
+    MARK_ALSO_IMMUTABLE = 32, // it is READ_ONLY only because that was remembered
 };
 
 static inline bool access_allows_writes(Access access) {

@@ -6,8 +6,10 @@ import copy
 from collections import ChainMap, UserDict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from operator import methodcaller
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 Items = dict[Any, Any]
 
@@ -48,14 +50,19 @@ def _dataclass_items(record: Any) -> Iterable[tuple[str, Any]]:
 
 
 def _with_attributes(old: Any, new: Any) -> Any:
-    if hasattr(old, "__dict__"):
-        vars(new).update(vars(old))
+    """A cached property is dropped, since it was worked out from the old tensors."""
+    for name, value in getattr(old, "__dict__", {}).items():
+        if not isinstance(getattr(type(old), name, None), cached_property):
+            vars(new)[name] = value
     return new
 
 
 def _rebuild_dataclass(old: Any, items: Items) -> Any:
     # Not through __init__, which would run __post_init__ on values that have been through it.
-    new = _with_attributes(old, object.__new__(type(old)))
+    try:
+        new = _with_attributes(old, object.__new__(type(old)))
+    except TypeError:  # it has a built-in base, such as Exception
+        new = copy.copy(old)
     for name, value in items.items():
         object.__setattr__(new, name, value)
     return new
@@ -81,6 +88,9 @@ def _by_updating_a_copy(old: Any, items: Items) -> Any:
     new = copy.copy(old)
     if new is old:
         return None
+    for name, value in getattr(new, "__dict__", {}).items():
+        if type(value) in (dict, list):  # __setitem__ may keep a second record there
+            vars(new)[name] = value.copy()
     for key, value in items.items():
         new[key] = value
     return new
@@ -91,6 +101,8 @@ def _by_constructor(old: Any, items: Items) -> Any:
 
 
 def _rebuild_mapping(old: Any, items: Items) -> Any:
+    if isinstance(old, WeakValueDictionary):  # nothing else would hold the results
+        return items
     for build in (_by_updating_a_copy, _by_constructor):
         with suppress(Exception):  # a stranger's type may refuse in any way
             new = build(old, items)

@@ -49,7 +49,7 @@ class Reader:
         *,
         protocol: Literal["tensor", "capsule", "ndarray", "buffer"] | object = ...,
         careful: Callable[[Any], Tensor] = ...,
-        guards: tuple[tuple[str, bool, object, int], ...] = ...,
+        guards: tuple[tuple[object, str, bool, object, int], ...] = ...,
         storage: tuple[str, str, str] = ...,
         immutable: bool = ...,
         tagged: bool = ...,

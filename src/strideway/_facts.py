@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from ._dtypes import DType
 
 HOST = 1  # DLPack's device type for the CPU
+SEVERAL = "several"  # the kind of a Device that is a sharding
 
 
 class Trait(IntFlag):
@@ -48,6 +49,7 @@ class Mark(IntFlag):
     BYTE_SWAPPED = 4
     IN_GRAPH = 8
     COPIED = 16  # the producer gave a copy
+    ALSO_IMMUTABLE = 32  # it is READ_ONLY only because that was remembered
 
 
 class Named(Protocol):

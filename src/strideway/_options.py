@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from . import _dtypes, _frameworks
 from ._errors import ConversionError, refusal, type_name
-from ._facts import Device, WantedDType
+from ._facts import SEVERAL, Device, WantedDType
 from ._frameworks.base import Framework, parse_device
 
 _DTYPE_ALIASES = {
@@ -85,6 +85,8 @@ def place(x: Any, framework: Framework, asked: Device | None) -> tuple[Device | 
     here = framework.device_of(x)
     if asked is None or here is None:
         return asked or here, False
+    if asked.kind == SEVERAL:
+        return asked, here.native != asked.native
     numbers = {here.number, asked.number} - {None}
     return asked, here.kind != asked.kind or len(numbers) > 1
 

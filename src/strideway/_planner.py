@@ -34,7 +34,7 @@ class Decision(NamedTuple):
 
 def decide(facts: Facts, target: Capabilities) -> Decision:
     if is_already_there(facts, target):
-        return Decision("same", facts, target, facts.dtype)
+        return Decision("same", facts, target, facts.dtype, ties=_ties(facts))
 
     dtype, element = _result_type(facts, target)
     decision = Decision("refuse", facts, target, dtype, element)
@@ -84,6 +84,8 @@ def _wanted(facts: Facts) -> WantedDType | None:
     wanted = facts.wanted
     if wanted is None or (facts.in_tree and wanted.scalar.family != facts.dtype.family):
         return None
+    if facts.in_tree and facts.element and wanted == (facts.dtype, None):
+        return None  # a tree's dtype casts, and does not unfold vectors
     if wanted.element and wanted.element.framework != facts.target.name:
         return WantedDType(wanted.scalar)
     return wanted
@@ -209,5 +211,6 @@ def _result_access(facts: Facts, shares: bool) -> Access:
 def _ties(facts: Facts) -> bool:
     # An immutable framework may keep equal values in one buffer, which must not become one
     # writable tensor.
-    separate = facts.copy or (facts.writable and facts.access is Access.IMMUTABLE)
+    immutable = facts.access is Access.IMMUTABLE or Mark.ALSO_IMMUTABLE in facts.marks
+    separate = facts.copy or (facts.writable and immutable)
     return not (separate or Trait.EMPTY in facts.traits or Mark.COPIED in facts.marks)

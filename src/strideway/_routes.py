@@ -41,7 +41,7 @@ def find_route(
 
 def _route_of(decision: _planner.Decision, target: Framework) -> _core.Route:
     if decision.action == "same":
-        return _core.Route(decision, Step.RETURN)
+        return _core.Route(decision, Step.RETURN, ties=decision.ties)
     tail = None
     if decision.element:
         mismatch = decision._replace(

@@ -28,7 +28,7 @@ _roles: dict[type, Container | _Leaf] = {}
 def _role_of(cls: type) -> Container | _Leaf:
     if (role := _roles.get(cls)) is not None:
         return role
-    if issubclass(cls, str | bytes | type) or cls in (int, float, complex, bool, type(None)):
+    if issubclass(cls, str | bytes | type | Enum) or cls in (int, float, complex, bool, type(None)):
         role = _INERT
     elif _frameworks.find_reader(cls):
         role = _TENSOR

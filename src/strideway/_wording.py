@@ -179,7 +179,7 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     # Refusals
     "device": lambda case: off_host(device_kind(case.facts.device_type))[1:],
     "target-device": lambda case: (
-        "the device asked for is no CPU, and Strideway handles host memory only, not a GPU's",
+        "the destination is a GPU or is sharded; Strideway handles host memory only, on one CPU",
         'device="cpu"  # then move the result with its own framework',
     ),
     "autograd": lambda case: (
@@ -268,6 +268,9 @@ def overflow_of(decision: Decision, value: complex) -> ConversionError:
     message = (
         f"the {source.name} value {value} overflows {result.name}, whose range is {low} to {high}"
     )
+    if value != value and result.family == "i":
+        message = f"{result.name} has no NaN, which this {source.name} tensor holds"
+        return error_from(ConversionError, [Reason("overflow", message, "replace the NaNs first")])
     if "narrowing" in decision.reasons:
         message += f"; {decision.facts.target.title} has no {source.name} with its 64-bit mode off"
     return error_from(ConversionError, [Reason("overflow", message, _wider(decision))])

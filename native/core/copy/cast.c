@@ -15,8 +15,8 @@ static int size_class(sw_dtype dtype) {
     return __builtin_ctz(sw_dtypes[dtype].size);
 }
 
-// Small floats go by way of float32. NumPy rounds float64 to float16 in one step, and ml_dtypes
-// rounds twice; each is matched.
+// Small floats go by way of float32. What does not fit that exactly is rounded to odd on the way,
+// so that the result is the nearest value, as if there had been one rounding.
 static void add_real_cast(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, sw_dtype to,
                           int values) {
     if (from > SW_FLOAT64) {
@@ -27,10 +27,14 @@ static void add_real_cast(sw_cast *cast, const sw_kernels *kernels, sw_dtype fro
         from = SW_FLOAT32;
     }
     const sw_dtype next = to > SW_FLOAT64 ? SW_FLOAT32 : to;
-    if (from == SW_FLOAT64 && to == SW_FLOAT16)
+    if (next != to && from != SW_FLOAT32 && sw_itemsize(from) >= 4) {
+        if (from == SW_INT64) add_step(cast, kernels->shorten_int64, NULL, values);
+        if (from == SW_UINT64) add_step(cast, kernels->shorten_uint64, NULL, values);
+        if (from != SW_FLOAT64) add_step(cast, kernels->cast[from][SW_FLOAT64], NULL, values);
         add_step(cast, kernels->round_to_odd, NULL, values);
-    else if (from != next)
+    } else if (from != next) {
         add_step(cast, kernels->cast[from][next], NULL, values);
+    }
     if (to > SW_FLOAT64) {
         const sw_map_values narrow = to == SW_FLOAT16    ? kernels->to_float16
                                      : to == SW_BFLOAT16 ? kernels->to_bfloat16

@@ -46,7 +46,8 @@ typedef struct {
 
     sw_map_values cast[SW_ARITHMETIC_COUNT][SW_ARITHMETIC_COUNT]; // [from][to]
     sw_map_values from_float16, to_float16, from_bfloat16, to_bfloat16;
-    sw_map_values round_to_odd; // float64 to float32, such that rounding again is exact
+    // Rounding to odd, after which rounding again is exact: to float32, and to float64's 53 bits.
+    sw_map_values round_to_odd, shorten_int64, shorten_uint64;
     // By the logarithm of the value's size.
     sw_map_values swap[4], negate_integer[4], negate_float[4], conjugate[4], add_imaginary[4];
 } sw_kernels;

@@ -96,6 +96,10 @@ KERNEL(to_bfloat16, uint32_t, uint16_t, {
     bad = -(uint32_t)(magnitude >> 15 == 0x7F7F8000 >> 15); // finite, and rounds to infinity
 })
 
+#define STICKY(x) ((x | ((x & 0x7FF) + 0x7FF)) & ~0x7FFull)
+KERNEL(shorten_int64, uint64_t, uint64_t, y = (x + (1ull << 53)) >> 54 ? STICKY(x) : x)
+KERNEL(shorten_uint64, uint64_t, uint64_t, y = x >> 53 ? STICKY(x) : x)
+
 KERNEL(round_to_odd, double, uint32_t, {
     const float nearest = (float)x;
     memcpy(&y, &nearest, sizeof y);

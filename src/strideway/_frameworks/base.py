@@ -12,6 +12,8 @@ from .._errors import ConversionError, error_from, refusal
 from .._facts import Access, Capabilities, Device, Element, WantedDType
 from .._wording import off_host
 
+_DEVICE_KINDS = ("cpu", "cuda", "gpu", "rocm", "mps", "metal", "xpu", "tpu", "meta")
+
 
 class Handover(NamedTuple):
     """How memory becomes the framework's tensor.
@@ -69,10 +71,18 @@ class Framework(ABC):
 
 
 def guard(
-    name: str, expected: object, *, call: bool = False, dtypes: Iterable[DType] = _dtypes.ALL
-) -> tuple[str, bool, object, int]:
-    """Sends a tensor of one of `dtypes` to the careful reader unless `x.name is expected`."""
-    return name, call, expected, sum(1 << dtype.number for dtype in dtypes)
+    name: str,
+    expected: object,
+    *,
+    call: bool = False,
+    of: object = None,
+    dtypes: Iterable[DType] = _dtypes.ALL,
+) -> tuple[object, str, bool, object, int]:
+    """Sends a tensor of one of `dtypes` to the careful reader unless `x.name is expected`.
+
+    With `of`, that object is asked in the tensor's place.
+    """
+    return of, name, call, expected, sum(1 << dtype.number for dtype in dtypes)
 
 
 def wanted_by_name(name: str) -> WantedDType | None:
@@ -81,7 +91,7 @@ def wanted_by_name(name: str) -> WantedDType | None:
 
 def parse_device(text: str) -> Device | None:
     kind, colon, number = text.strip().lower().partition(":")
-    if not kind.isidentifier() or (colon and not number.isdecimal()):
+    if kind not in _DEVICE_KINDS or (colon and not number.isdecimal()):
         return None
     return Device("cuda" if kind == "gpu" else kind, int(number) if colon else None)
 

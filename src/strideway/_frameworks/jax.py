@@ -19,7 +19,7 @@ import numpy as np
 from .. import _core, _dtypes
 from .._dtypes import DType
 from .._errors import refusal
-from .._facts import Access, Capabilities, Device, Element, Trait, WantedDType
+from .._facts import SEVERAL, Access, Capabilities, Device, Element, Trait, WantedDType
 from . import numpy as numpy_adapter
 from . import protocols
 from .base import Framework, Handover, not_on_host, require_version, unexchangeable
@@ -44,7 +44,7 @@ def _only_device(sharding: Any) -> Any:
         raise refusal(
             "sharded",
             f"the array is sharded or replicated over {len(devices)} devices, not on one",
-            "gather the source with jax.device_get, or spread the result with jax.device_put",
+            "x = jax.device_get(x)",
         )
     return next(iter(devices))
 
@@ -111,9 +111,11 @@ def _private_put() -> Callable[[Any, Device | None], Any]:
 
     def put(array: Any, device: Device | None) -> Any:
         sharding, devices, committed = _spot(device)
-        return batched_device_put(
-            aval_of(array.shape, array.dtype), sharding, [array], devices, committed
-        )
+        aval = aval_of(array.shape, array.dtype)
+        try:
+            return batched_device_put(aval, sharding, [array], devices, committed)
+        except RuntimeError:  # as under a transfer guard, which lets only device_put through
+            return _put_publicly(array, device)
 
     return put
 
@@ -129,7 +131,8 @@ def _behaviour(put: Callable[[Any, Device | None], Any]) -> tuple[Any, ...]:
     sample = _sample(0, "int32")
     result = put(sample, None)
     shares = result.unsafe_buffer_pointer() == sample.ctypes.data
-    return type(result), shares, result.aval, result.devices(), result._committed, result.tolist()
+    read = jax.device_get(result).tolist()
+    return type(result), shares, result.aval, result.devices(), result._committed, read
 
 
 @cache
@@ -207,6 +210,8 @@ class Jax(Framework):
 
     def device_from(self, device: Any) -> Device | None:
         if isinstance(device, jax.sharding.Sharding):
+            if len(device.device_set) > 1:
+                return Device(SEVERAL, native=device)
             device = _only_device(device)
         if not isinstance(device, jax.Device):
             return None

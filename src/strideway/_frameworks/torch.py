@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack
 
 from .. import _core, _dtypes
@@ -32,6 +33,9 @@ _EXCHANGE_API = protocols.exchange_api(torch.Tensor)
 _STORAGE = ("untyped_storage", "data_ptr", "nbytes")
 _GUARDS = (
     guard("grad_fn", None),
+    # If either private name goes, its guard fails, and the careful reader asks publicly.
+    guard("_is_tracing", False, call=True, of=torch._C),
+    guard("_current_level", -1, of=forward_ad),
     guard("is_neg", False, call=True),
     guard("is_conj", False, call=True, dtypes=[each for each in _dtypes.ALL if each.kind == "c"]),
     guard("dtype", torch.int8, dtypes=[_dtypes.BY_NAME["int8"]]),
@@ -67,12 +71,16 @@ def _marks_of(x: Any, dtype: DType) -> int:
         marks |= Mark.NEGATED
     if x.is_conj():
         marks |= Mark.CONJUGATED
-    if x.grad_fn is not None and torch.is_grad_enabled():
+    has_tangent = forward_ad.unpack_dual(x).tangent is not None
+    if has_tangent or (x.grad_fn is not None and torch.is_grad_enabled()):
         marks |= Mark.IN_GRAPH
     return marks
 
 
 def _read(x: Any) -> _core.Tensor:
+    if torch.jit.is_tracing():
+        message = "torch.jit.trace is running, and would record the result as a constant"
+        raise refusal("tracer", message, "convert outside the traced function")
     _check_dense(x)
     dtype = _DTYPES.get(x.dtype)
     if dtype is None:
@@ -81,7 +89,7 @@ def _read(x: Any) -> _core.Tensor:
         storage = x.untyped_storage()
         start = storage.data_ptr() if storage.device.type == "cpu" else 0
     except (RuntimeError, NotImplementedError) as error:
-        detail = "it is a wrapper, or is being traced, as by vmap, grad or compile"
+        detail = "it is a wrapper or a symbolic zero, or is inside vmap, grad or compile"
         raise _no_memory(x, detail, error) from error
 
     offset = x.storage_offset() * dtype.size
@@ -164,7 +172,12 @@ class Torch(Framework):
 
 def _read_overridden(x: Any) -> _core.Tensor:
     """A subclass with its own `__dlpack__` knows best where its values are."""
-    tensor = protocols.read_dlpack(x)
+    try:
+        tensor = protocols.read_dlpack(x)
+    except ConversionError:
+        if x.requires_grad or x.is_conj():  # what the inherited export always refuses
+            return _read(x)
+        raise
     try:
         own = _read(x)
     except ConversionError:  # a wrapper, which has exported what it wraps

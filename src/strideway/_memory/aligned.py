@@ -63,6 +63,8 @@ class aligned:
     def enable(self) -> None:
         """Turns it on for good: in this thread, and in every `threading.Thread` started later."""
         alignment = self._alignment or config.cpu_align
+        if _exits.get():
+            raise RuntimeError("call enable() outside any sw.aligned() block, whose end undoes it")
         profiler = threading.getprofile()
 
         # NumPy keeps its allocator in a context variable, which new threads do not inherit. The

@@ -49,11 +49,11 @@ def _extents(shape: Any) -> tuple[int, ...]:
     try:
         is_one = not hasattr(shape, "__iter__") or getattr(shape, "ndim", 1) == 0
         extents = tuple(map(operator.index, [shape] if is_one else shape))
-        if all(extent >= 0 for extent in extents):
+        if len(extents) <= 64 and all(0 <= extent < 2**63 for extent in extents):
             return extents
     except TypeError:
         pass
-    raise refusal("option", f"{shape!r} is no shape", "pass integers, none of them negative")
+    raise refusal("option", f"{shape!r} is no shape", "pass up to 64 integers, from 0 to 2**63 - 1")
 
 
 def _create(
