@@ -4,6 +4,7 @@ import contextvars
 import itertools
 import subprocess
 import sys
+import timeit
 from functools import partial
 from statistics import geometric_mean
 
@@ -111,8 +112,11 @@ def allocation():
             "zeros": partial(np.zeros, count, "float32"),
             "x * 2 + x": lambda x=x: x * 2 + x,
         }.items():
-            calls = (partial(context.run, call) for context in (inside, outside))
-            yield row("aligned", f"{name}, {size}, aligned", "plain NumPy", *calls)
+            # Many calls at a time, since entering a context empties its look-up cache.
+            times = 100 if count < 1 << 20 else 1
+            batch = partial(timeit.Timer(call).timeit, times)
+            calls = (partial(context.run, batch) for context in (inside, outside))
+            yield row("aligned", f"{times} x {name}, {size}", "not aligned", *calls)
 
 
 def import_seconds():

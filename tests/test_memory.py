@@ -126,6 +126,13 @@ def test_blocks_nest_and_restore_after_an_exception(source):
     assert not is_aligned(1024, make)
 
 
+def test_reused_small_blocks_are_zeroed():
+    with sw.aligned():
+        for size in range(0, 1100, 7):
+            np.full(size, 9, "uint8").resize(size + 5, refcheck=False)
+            assert not np.zeros(size, "uint8").any() and not np.zeros(size + 5, "uint8").any()
+
+
 def test_the_default_is_the_setting(monkeypatch):
     monkeypatch.setattr(sw.config, "cpu_align", 2048)
     with sw.aligned():

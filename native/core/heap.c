@@ -50,6 +50,10 @@ void *sw_heap_resize(void *memory, size_t size, size_t alignment) {
     return with_header(base, offset, size);
 }
 
+size_t sw_heap_size(const void *memory) {
+    return header_of(memory).size;
+}
+
 void sw_heap_free(void *memory) {
     if (memory) free((char *)memory - header_of(memory).offset);
 }

@@ -25,13 +25,21 @@ Reader *reader_for(PyObject *object) {
 // The outcomes of the fast route. FAILED has an exception set.
 enum { FAILED = -1, READ = 0, DECLINED = 1 };
 
+static PyObject *ask(const Guard *guard, PyObject *object) {
+    PyObject *question = guard->question;
+    if (guard->arguments != Py_None)
+        return PyObject_Vectorcall(question, &PyTuple_GET_ITEM(guard->arguments, 0),
+                                   PyTuple_GET_SIZE(guard->arguments), NULL);
+    if (Py_TYPE(question)->tp_descr_set)
+        return Py_TYPE(question)->tp_descr_get(question, object, NULL);
+    return PyObject_CallOneArg(question, object);
+}
+
 static int pass_guards(const Reader *reader, PyObject *object, sw_dtype dtype) {
     for (const Guard *guard = reader->guards; guard < reader->guards + reader->guard_count;
          guard++) {
         if (!(guard->dtypes >> dtype & 1)) continue;
-        PyObject *subject = guard->subject == Py_None ? object : guard->subject;
-        PyObject *value = guard->is_method ? PyObject_CallMethodNoArgs(subject, guard->name)
-                                           : PyObject_GetAttr(subject, guard->name);
+        PyObject *value = ask(guard, object);
         if (!value) return FAILED;
         const bool passes = value == guard->expected;
         Py_DECREF(value);
@@ -41,7 +49,7 @@ static int pass_guards(const Reader *reader, PyObject *object, sw_dtype dtype) {
 }
 
 static int call_for_size(PyObject *object, PyObject *method, size_t *size) {
-    PyObject *number = PyObject_CallMethodNoArgs(object, method);
+    PyObject *number = PyObject_CallOneArg(method, object);
     if (!number) return -1;
     *size = PyLong_AsSize_t(number);
     Py_DECREF(number);
@@ -50,7 +58,7 @@ static int call_for_size(PyObject *object, PyObject *method, size_t *size) {
 
 // A storage can shrink under its tensors, so the view is checked against it.
 static int hold_storage(const Reader *reader, PyObject *object, Source *source) {
-    PyObject *storage = PyObject_CallMethodNoArgs(object, reader->storage);
+    PyObject *storage = PyObject_CallOneArg(reader->storage, object);
     if (!storage) return FAILED;
     size_t address, size;
     int outcome = FAILED;
@@ -113,7 +121,7 @@ int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning) {
     // so the first goes without.
     if (!reader->tagged || (reader->storage && !returning)) return 0;
     PyObject *bearer =
-        reader->storage ? PyObject_CallMethodNoArgs(result, reader->storage) : Py_NewRef(result);
+        reader->storage ? PyObject_CallOneArg(reader->storage, result) : Py_NewRef(result);
     PyObject *tag = bearer ? PyWeakref_NewRef((PyObject *)owner, NULL) : NULL;
     const int status = tag ? PyObject_SetAttr(bearer, tag_name, tag) : -1;
     Py_XDECREF(tag);
@@ -175,7 +183,7 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     Reader *self = (Reader *)type->tp_alloc(type, 0);
     PyObject *protocol = Py_None, *guards = NULL;
     if (!self || !PyArg_ParseTupleAndKeywords(
-                     arguments, keywords, "O|$OOO!(UUU)pp", names, &self->framework, &protocol,
+                     arguments, keywords, "O|$OOO!(OOO)pp", names, &self->framework, &protocol,
                      &self->careful, &PyTuple_Type, &guards, &self->storage, &self->storage_address,
                      &self->storage_size, &self->immutable, &self->tagged))
         goto failed;
@@ -189,8 +197,8 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     }
     for (; guards && self->guard_count < PyTuple_GET_SIZE(guards); self->guard_count++) {
         Guard *guard = &self->guards[self->guard_count];
-        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(guards, self->guard_count), "OUpOI", &guard->subject,
-                              &guard->name, &guard->is_method, &guard->expected, &guard->dtypes))
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(guards, self->guard_count), "OOOI", &guard->question,
+                              &guard->arguments, &guard->expected, &guard->dtypes))
             goto failed;
     }
     if (parse_protocol(self, protocol) == 0) return (PyObject *)self;

@@ -7,11 +7,10 @@ enum { MAX_GUARDS = 8 };
 
 typedef enum { BY_NOTHING, BY_TENSOR, BY_CAPSULE, BY_NDARRAY, BY_BUFFER, BY_EXCHANGE } Protocol;
 
-// Passes if the attribute, called if it is a method, is the expected object.
+// Passes if `question` gives the expected object. It is a function of the tensor, a data descriptor
+// of its type or, with `arguments`, a function of those.
 typedef struct {
-    PyObject *subject; // None for the tensor
-    PyObject *name, *expected;
-    int is_method;
+    PyObject *question, *arguments, *expected;
     unsigned dtypes; // a bit for each dtype that needs the guard
 } Guard;
 
@@ -24,7 +23,7 @@ typedef struct {
     PyObject *careful; // gives a Tensor, when the protocol fails or a guard does not pass
     int guard_count;
     Guard guards[MAX_GUARDS];
-    // Three methods: the tensor's for the object that holds its memory, and that object's for the
+    // Three functions: the tensor's for the object that holds its memory, and that object's for the
     // address and size of the memory. NULL if the tensor holds it.
     PyObject *storage, *storage_address, *storage_size;
     int immutable, tagged;

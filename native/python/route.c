@@ -2,17 +2,27 @@
 
 #include "hooks.h"
 
-// Everything that a decision may depend on, in the order of Facts in _facts.py.
+// Everything that a decision may depend on: the Facts of _facts.py. The small ones are a byte each,
+// packed in registers, since bytes stored one by one would stall the loads that compare them.
 typedef struct {
     PyObject *source, *target, *element, *wanted_dtype;
-    // Bit fields, so that a key is put together in registers.
-    uint64_t traits : 16, dtype : 8, device_type : 8, ndim : 8, alignment_log2 : 8, dense_tail : 8,
-        headroom_log2 : 8;
-    uint64_t access : 8, marks : 8, copy : 8, writable : 8, in_tree : 8, off_host : 8, moves : 8,
-        setting : 8;
+    uint64_t layout, options;
 } Key;
 
-_Static_assert(sizeof(Key) == 6 * sizeof(uint64_t), "a key is compared as six words");
+// Byte numbers in `layout`, and in `options`.
+enum {
+    DTYPE,
+    DEVICE_TYPE,
+    NDIM,
+    ALIGNMENT_LOG2,
+    DENSE_TAIL,
+    HEADROOM_LOG2,
+    TRAITS /* two bytes */
+};
+enum { ACCESS, MARKS, COPY, WRITABLE, IN_TREE, OFF_HOST, MOVES, SETTING };
+
+#define PUT(byte, value) ((uint64_t)(value) << 8 * (byte))
+#define GET(byte, word) ((int)((word) >> 8 * (byte) & 0xFF))
 
 enum { LARGEST_ALIGNMENT = 256, CACHE_SETS = 256, CACHE_WAYS = 4 };
 
@@ -47,39 +57,40 @@ static Key key_of(const Source *source, const Reader *reader, const Request *req
         .target = request_target(request, TARGET_FRAMEWORK),
         .element = source->element ? source->element : Py_None,
         .wanted_dtype = request->dtype ? request->dtype : Py_None,
-        .traits = view->traits,
-        .dtype = view->dtype,
-        .device_type = view->device.device_type,
-        .ndim = view->ndim,
-        .alignment_log2 = __builtin_ctzll((uintptr_t)view->data | LARGEST_ALIGNMENT),
-        .dense_tail = dense_tail_of(view),
-        .headroom_log2 = headroom_of(view),
-        .access = source->access,
-        .marks = source->marks,
-        .copy = request->copy,
-        .writable = request->writable,
-        .in_tree = request->in_tree,
-        .off_host = request->off_host,
-        .moves = moves,
-        .setting = request->setting,
+        .layout = PUT(DTYPE, view->dtype) | PUT(DEVICE_TYPE, view->device.device_type) |
+                  PUT(NDIM, view->ndim) |
+                  PUT(ALIGNMENT_LOG2, __builtin_ctzll((uintptr_t)view->data | LARGEST_ALIGNMENT)) |
+                  PUT(DENSE_TAIL, dense_tail_of(view)) | PUT(HEADROOM_LOG2, headroom_of(view)) |
+                  PUT(TRAITS, view->traits),
+        .options = PUT(ACCESS, source->access) | PUT(MARKS, source->marks) |
+                   PUT(COPY, request->copy) | PUT(WRITABLE, request->writable) |
+                   PUT(IN_TREE, request->in_tree) | PUT(OFF_HOST, request->off_host) |
+                   PUT(MOVES, moves) | PUT(SETTING, request->setting),
     };
 }
 
+static bool same_key(const Key *a, const Key *b) {
+    return a->layout == b->layout && a->options == b->options && a->source == b->source &&
+           a->target == b->target && a->element == b->element && a->wanted_dtype == b->wanted_dtype;
+}
+
 static Entry *set_of(const Key *key) {
-    uint64_t words[6], hash = 0;
-    memcpy(words, key, sizeof words);
-    for (int i = 0; i < 6; i++)
-        hash += words[i] * (0x9E3779B97F4A7C15u * (2u * (unsigned)i + 1));
+    const uint64_t objects = (uintptr_t)key->source + 3 * (uintptr_t)key->target +
+                             5 * (uintptr_t)key->element + 9 * (uintptr_t)key->wanted_dtype;
+    const uint64_t hash = (key->layout ^ objects) * 0x9E3779B97F4A7C15u + key->options;
     return cache[(hash ^ hash >> 29) * 0xD6E8FEB86659FD93u >> 56];
 }
 
 static Route *ask_planner(const Key *key) {
+    const uint64_t layout = key->layout, options = key->options;
     return (Route *)CALL_HOOK("find_route", "OOOOiiiiiiiiiOOiiii", key->source, key->target,
-                              key->element, key->wanted_dtype, key->traits, key->dtype,
-                              key->device_type, key->ndim, 1 << key->alignment_log2,
-                              key->dense_tail, (1 << key->headroom_log2) / 2, key->access,
-                              key->marks, choice_object(key->copy), choice_object(key->writable),
-                              key->in_tree, key->off_host, key->moves, key->setting);
+                              key->element, key->wanted_dtype, (int)(layout >> 8 * TRAITS),
+                              GET(DTYPE, layout), GET(DEVICE_TYPE, layout), GET(NDIM, layout),
+                              1 << GET(ALIGNMENT_LOG2, layout), GET(DENSE_TAIL, layout),
+                              (1 << GET(HEADROOM_LOG2, layout)) / 2, GET(ACCESS, options),
+                              GET(MARKS, options), choice_object(GET(COPY, options)),
+                              choice_object(GET(WRITABLE, options)), GET(IN_TREE, options),
+                              GET(OFF_HOST, options), GET(MOVES, options), GET(SETTING, options));
 }
 
 static Route *cached_route(const Key *key) {
@@ -87,7 +98,7 @@ static Route *cached_route(const Key *key) {
     Route *route = NULL;
     LOCK(&cache_lock);
     for (int way = 0; way < CACHE_WAYS && !route; way++) {
-        if (!memcmp(&set[way].key, key, sizeof *key)) route = (Route *)Py_NewRef(set[way].route);
+        if (same_key(&set[way].key, key)) route = (Route *)Py_NewRef(set[way].route);
     }
     UNLOCK(&cache_lock);
     if (route || !(route = ask_planner(key))) return route;

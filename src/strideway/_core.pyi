@@ -49,8 +49,8 @@ class Reader:
         *,
         protocol: Literal["tensor", "capsule", "ndarray", "buffer"] | object = ...,
         careful: Callable[[Any], Tensor] = ...,
-        guards: tuple[tuple[object, str, bool, object, int], ...] = ...,
-        storage: tuple[str, str, str] = ...,
+        guards: tuple[tuple[object, tuple[object, ...] | None, object, int], ...] = ...,
+        storage: tuple[Callable[[Any], Any], Callable[[Any], int], Callable[[Any], int]] = ...,
         immutable: bool = ...,
         tagged: bool = ...,
     ) -> Self: ...

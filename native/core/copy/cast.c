@@ -32,6 +32,8 @@ static void add_real_cast(sw_cast *cast, const sw_kernels *kernels, sw_dtype fro
         if (from == SW_UINT64) add_step(cast, kernels->shorten_uint64, NULL, values);
         if (from != SW_FLOAT64) add_step(cast, kernels->cast[from][SW_FLOAT64], NULL, values);
         add_step(cast, kernels->round_to_odd, NULL, values);
+    } else if (from == SW_FLOAT64 && next == SW_FLOAT32) {
+        add_step(cast, kernels->to_float32, NULL, values);
     } else if (from != next) {
         add_step(cast, kernels->cast[from][next], NULL, values);
     }

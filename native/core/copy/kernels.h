@@ -46,6 +46,7 @@ typedef struct {
 
     sw_map_values cast[SW_ARITHMETIC_COUNT][SW_ARITHMETIC_COUNT]; // [from][to]
     sw_map_values from_float16, to_float16, from_bfloat16, to_bfloat16;
+    sw_map_values to_float32; // from float64
     // Rounding to odd, after which rounding again is exact: to float32, and to float64's 53 bits.
     sw_map_values round_to_odd, shorten_int64, shorten_uint64;
     // By the logarithm of the value's size.

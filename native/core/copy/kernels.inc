@@ -23,6 +23,7 @@ const sw_kernels KERNEL_SET = {
     .to_float16 = to_float16,
     .from_bfloat16 = from_bfloat16,
     .to_bfloat16 = to_bfloat16,
+    .to_float32 = to_float32,
     .round_to_odd = round_to_odd,
     .shorten_int64 = shorten_int64,
     .shorten_uint64 = shorten_uint64,

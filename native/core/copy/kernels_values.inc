@@ -89,12 +89,40 @@ EACH_PAIR(DEFINE_CAST)
 
 KERNEL(from_bfloat16, uint16_t, uint32_t, y = (uint32_t)x << 16)
 
-KERNEL(to_bfloat16, uint32_t, uint16_t, {
+KERNEL(to_bfloat16_carefully, uint32_t, uint16_t, {
     const int32_t magnitude = x & 0x7FFFFFFF;
     const uint32_t nearest_even = x + 0x7FFF + (x >> 16 & 1), quiet_nan = x | 0x400000;
     y = (magnitude > 0x7F800000 ? quiet_nan : nearest_even) >> 16;
     bad = -(uint32_t)(magnitude >> 15 == 0x7F7F8000 >> 15); // finite, and rounds to infinity
 })
+
+// The two commonest narrowings track only the largest magnitude, which costs one instruction. They
+// run again with every check if that turns out to be near infinity, or beyond.
+static bool to_bfloat16(char *restrict to, const char *restrict from, int64_t count,
+                        const void *unused) {
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t x;
+        memcpy(&x, from + 4 * i, 4);
+        memcpy(to + 2 * i, &(uint16_t){(uint16_t)((x + 0x7FFF + (x >> 16 & 1)) >> 16)}, 2);
+        largest = x << 1 > largest ? x << 1 : largest;
+    }
+    return largest >> 1 < 0x7F7F8000 || to_bfloat16_carefully(to, from, count, unused);
+}
+
+static bool to_float32(char *restrict to, const char *restrict from, int64_t count,
+                       const void *unused) {
+    uint32_t largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double x;
+        uint32_t y;
+        memcpy(&x, from + 8 * i, 8);
+        memcpy(&y, &(float){(float)x}, 4);
+        memcpy(to + 4 * i, &y, 4);
+        largest = y << 1 > largest ? y << 1 : largest;
+    }
+    return largest >> 1 < 0x7F800000 || cast_FLOAT64_FLOAT32(to, from, count, unused);
+}
 
 #define STICKY(x) ((x | ((x & 0x7FF) + 0x7FF)) & ~0x7FFull)
 KERNEL(shorten_int64, uint64_t, uint64_t, y = (x + (1ull << 53)) >> 54 ? STICKY(x) : x)

@@ -71,18 +71,17 @@ class Framework(ABC):
 
 
 def guard(
-    name: str,
+    question: object,
     expected: object,
     *,
-    call: bool = False,
-    of: object = None,
+    given: tuple[object, ...] | None = None,
     dtypes: Iterable[DType] = _dtypes.ALL,
-) -> tuple[object, str, bool, object, int]:
-    """Sends a tensor of one of `dtypes` to the careful reader unless `x.name is expected`.
+) -> tuple[object, tuple[object, ...] | None, object, int]:
+    """Sends a tensor of one of `dtypes` to the careful reader unless the answer is `expected`.
 
-    With `of`, that object is asked in the tensor's place.
+    `question` is a method or property of the tensor's class, or a function of what is `given`.
     """
-    return of, name, call, expected, sum(1 << dtype.number for dtype in dtypes)
+    return question, given, expected, sum(1 << dtype.number for dtype in dtypes)
 
 
 def wanted_by_name(name: str) -> WantedDType | None:

@@ -30,16 +30,16 @@ _DTYPES = {
     if hasattr(torch, dtype.name) and dtype.name not in ("int4", "uint4")
 }
 _EXCHANGE_API = protocols.exchange_api(torch.Tensor)
-_STORAGE = ("untyped_storage", "data_ptr", "nbytes")
+_STORAGE = torch.Tensor.untyped_storage, torch.UntypedStorage.data_ptr, torch.UntypedStorage.nbytes
 _GUARDS = (
-    guard("grad_fn", None),
-    # If either private name goes, its guard fails, and the careful reader asks publicly.
-    guard("_is_tracing", False, call=True, of=torch._C),
-    guard("_current_level", -1, of=forward_ad),
-    guard("is_neg", False, call=True),
-    guard("is_conj", False, call=True, dtypes=[each for each in _dtypes.ALL if each.kind == "c"]),
-    guard("dtype", torch.int8, dtypes=[_dtypes.BY_NAME["int8"]]),
-    guard("dtype", torch.uint8, dtypes=[_dtypes.BY_NAME["uint8"]]),
+    guard(torch.Tensor.grad_fn, None),
+    guard(torch.Tensor.is_neg, False),
+    guard(torch.Tensor.is_conj, False, dtypes=[each for each in _dtypes.ALL if each.kind == "c"]),
+    guard(torch.Tensor.dtype, torch.int8, dtypes=[_dtypes.BY_NAME["int8"]]),
+    guard(torch.Tensor.dtype, torch.uint8, dtypes=[_dtypes.BY_NAME["uint8"]]),
+    # Without these two private names the question is asked publicly, here or by `_read`.
+    guard(getattr(torch._C, "_is_tracing", torch.jit.is_tracing), False, given=()),
+    guard(vars(forward_ad).get, -1, given=("_current_level",)),
 )
 
 
