@@ -46,8 +46,8 @@ def main(results_path, chart_path):
             alpha=0.8,
             markersize=5,
         )
-    finish(right, names, "A copy, vs the best peer (round and odd extents)")
-    right.legend(loc="lower right")
+    finish(right, names, "A copy, vs the best peer")
+    figure.legend(loc="outside upper right", ncols=4)
     figure.savefig(chart_path, dpi=80)
 
 
