@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +10,17 @@ import pytest
 
 import strideway as sw
 
-from support import SANITIZED, address, assert_same, each, framework_of, in_child, needs, wp
+from support import (
+    address,
+    assert_same,
+    each,
+    framework_of,
+    in_child,
+    measures_memory,
+    needs,
+    resident_mib,
+    wp,
+)
 
 SIZES = [*range(1, 65), 1000, 70_000, 1 << 20, 20_000_000]  # of float32: 4 bytes to 80 MB
 
@@ -59,17 +68,14 @@ def test_jax_is_not_given_a_dtype_that_it_would_narrow():
         sw.zeros(2, "float64", to="jax")
 
 
-@pytest.mark.skipif(sys.platform != "linux" or SANITIZED, reason="reads /proc")
+@measures_memory
 @each("target")
 def test_large_zeros_stay_lazy(target):
-    def resident():
-        return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
-
     sw.zeros(1, to=target)
-    before = resident()
+    before = resident_mib()
     with sw.aligned():
         kept = sw.zeros(1 << 28, to=target), np.zeros(1 << 28)
-    assert resident() - before < 32 << 20 and not kept[1][-1]
+    assert resident_mib() - before < 32 and not kept[1][-1]
 
 
 def numpy_allocations(size):

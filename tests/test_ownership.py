@@ -15,7 +15,7 @@ from strideway import _core
 from strideway._frameworks import strideway as own_adapter
 from strideway._frameworks.base import Handover
 
-from support import FRAMEWORKS, SANITIZED, assert_same, each, in_child, ramp
+from support import FRAMEWORKS, assert_same, each, in_child, measures_memory, ramp
 from support.dlpack import Export, Producer, capsule_name, exchanger, library
 
 FORMS = {
@@ -202,18 +202,16 @@ def test_each_python_allocation_fails_in_turn():
 
 
 MEASURE = """
-import resource
+from support import resident_mib
 
 def growth(step, count):
     for _ in range(count // 20):
         step()
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = resident_mib()
     for _ in range(count):
         step()
-    units_in_a_mib = 2**20 if sys.platform == "darwin" else 2**10
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / units_in_a_mib
+    return resident_mib() - before
 """
-measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizer holds freed memory")
 
 
 @measures_memory

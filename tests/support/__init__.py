@@ -17,7 +17,10 @@ from packaging.version import Version
 import strideway as sw
 
 FRAMEWORKS = [name for name in ("numpy", "torch", "jax", "warp") if importlib.util.find_spec(name)]
-SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
+measures_memory = pytest.mark.skipif(
+    sys.platform != "linux" or "asan" in os.environ.get("LD_PRELOAD", ""),
+    reason="needs /proc, and no sanitizer that holds freed memory",
+)
 
 
 class Lazy:
@@ -119,6 +122,11 @@ def assert_same(result, expected):
     got, expected = values(result), np.asarray(expected)
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
     assert got.tobytes() == expected.tobytes(), f"{got} != {expected}"
+
+
+def resident_mib():
+    """Not getrusage's peak, which a child process inherits from the much larger test run."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
 def codes(plan):
