@@ -167,7 +167,8 @@ def test_each_native_allocation_fails_in_turn(target):
         assert untouched, "every site was reached"
 
 
-@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="3.12 itself crashes without memory")
+# CPython 3.12 crashes when it cannot allocate a function, and free-threaded 3.14 a list.
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the interpreter itself does not survive")
 def test_each_python_allocation_fails_in_turn():
     pytest.importorskip("_testcapi")
     in_child("""
