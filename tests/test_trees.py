@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import enum
 import functools
 import types
 import weakref
@@ -102,6 +103,17 @@ def test_other_leaves_pass_through():
         len,
     ]
     assert all(a is b for a, b in zip(sw.convert(leaves, "strideway"), leaves, strict=True))
+
+
+def test_a_member_of_an_enum_of_dataclasses_is_a_leaf():
+    @dataclasses.dataclass
+    class Size:
+        width: int
+
+    class Preset(Size, enum.Enum):
+        SMALL = 1
+
+    assert sw.convert([Preset.SMALL], "strideway")[0] is Preset.SMALL
 
 
 def test_an_npz_file_becomes_a_dict(tmp_path):

@@ -1,4 +1,4 @@
-// A NumPy allocator handler for each alignment. An array keeps the handler that made it.
+// A NumPy allocator handler that aligns. An array keeps the handler that made it.
 #include "numpy_api.h"
 
 #include "../core/heap.h"

@@ -12,9 +12,9 @@ from ._errors import PrecisionWarning
 from ._facts import Sight
 from ._planner import Decision
 
-# Each is called with the caller's file and line. Replaced whole, never changed.
+# Each is called with the caller's file and line.
 Observer = Callable[[tuple[str, int], Decision, Sight], None]
-observers: tuple[Observer, ...] = ()
+observers: tuple[Observer, ...] = ()  # replaced whole, so that reading needs no lock
 
 
 def copied(decision: Decision, numbers: tuple[int, tuple[int, ...], tuple[int, ...]]) -> None:

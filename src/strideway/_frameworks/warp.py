@@ -140,7 +140,7 @@ class _AlignedAllocator:
     alloc, free, deleter = allocate, deallocate, deallocate  # as 1.6 calls them
 
 
-_aligned_allocator = lru_cache(maxsize=None)(_AlignedAllocator)
+_aligned_allocator = cache(_AlignedAllocator)
 
 
 @cache
