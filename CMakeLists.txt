@@ -35,11 +35,19 @@ if(SKBUILD)
   include(CheckIPOSupported)
   check_ipo_supported(RESULT has_ipo)
   set_target_properties(_core PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${has_ipo})
-  install(TARGETS _core DESTINATION strideway)
 
   # The conformance kit judges the core too, so it shares no code with it.
   python_add_library(_native MODULE WITH_SOABI native/conformance.c)
-  install(TARGETS _native DESTINATION strideway/conformance)
+
+  if(SKBUILD_STATE STREQUAL "editable")
+    # Beside the Python files, so that `cmake --build` is all that a C edit needs.
+    set(package ${PROJECT_SOURCE_DIR}/src/strideway)
+    set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+    set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}/conformance)
+  else()
+    install(TARGETS _core DESTINATION strideway)
+    install(TARGETS _native DESTINATION strideway/conformance)
+  endif()
 else()
   add_library(core STATIC ${core_sources})
   target_include_directories(core INTERFACE native)

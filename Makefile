@@ -17,17 +17,26 @@ FEWER_EXAMPLES := STRIDEWAY_EXAMPLES=$(or $(STRIDEWAY_EXAMPLES),20)
 NATIVE_TESTS := tests/test_*.py tests/cuda tests/transport/test_pickling.py \
 	tests/conformance/test_kit_builder.py --ignore tests/cuda/test_cuda_adapters.py \
 	-k 'not test_explain'
+QUICK_TESTS := tests/core tests/plan tests/convert tests/inspect tests/test_layering.py tests/test_public.py
 SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
 # Modules are compiled as they are first imported, which is far less work than compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-wide test-old test-newest test-free-threaded test-gpu test-install test-native \
+.PHONY: demo dev quick test test-wide test-old test-newest test-free-threaded test-gpu test-install test-native \
 	test-sanitized fuzz models bench bench-gpu tables lint clean $(OLD:%=test-%)
 .SECONDARY:
 
 demo: .venvs/demo/built
 	.venvs/demo/bin/python examples/demo.py
+
+# An editable install: a Python edit needs nothing, and after a C edit this rebuilds what changed.
+dev: .venvs/dev/editable
+	.venvs/dev/bin/cmake --build build/dev
+
+# The environment has NumPy alone, so the tests of other frameworks skip themselves.
+quick: dev
+	STRIDEWAY_EXAMPLES=10 .venvs/dev/bin/python -m pytest -q -rfE -m 'not slow' $(QUICK_TESTS)
 
 test: .venvs/test/built
 	.venvs/test/bin/python -m pytest -q
@@ -112,7 +121,7 @@ test-sanitized: .venvs/test/built
 		-m 'not slow' $(NATIVE_TESTS)
 
 clean:
-	rm -rf .venvs build
+	rm -rf .venvs build src/strideway/*.so src/strideway/conformance/*.so
 
 .venvs/jax-0.4.35/created:
 	micromamba create -q -y -p ./$(@D) -c conda-forge python=3.12 pytorch-cpu=2.5.1 pip
@@ -132,6 +141,12 @@ clean:
 
 .venvs/%/installed: requirements/%.txt .venvs/%/created
 	$(@D)/bin/python -m pip install -q --no-compile -r $<
+	touch $@
+
+# With no file listed in the wheel, Python finds modules in src/ however they are moved.
+.venvs/dev/editable: .venvs/dev/installed pyproject.toml
+	$(@D)/bin/python -m pip install -q --no-build-isolation -C build-dir=build/dev -C 'wheel.exclude=*.py' \
+		-C cmake.build-type=RelWithDebInfo -C cmake.define.STRIDEWAY_WERROR=ON -e .
 	touch $@
 
 $(OTHER_PYTHONS:%=.venvs/%/built): .venvs/%/built: .venvs/%/installed $(SOURCES)
