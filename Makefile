@@ -108,7 +108,7 @@ test-native:
 
 fuzz:
 	$(call native,fuzz,clang,$(SANITIZE) -fsanitize=fuzzer-no-link)
-	build/fuzz/native/tests/fuzz -seed=1 -max_len=128 -len_control=0 -verbosity=0 -print_final_stats=1 \
+	build/fuzz/native/tests/fuzz -seed=1 -max_len=256 -len_control=0 -verbosity=0 -print_final_stats=1 \
 		-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/fuzz/
 
 # The binding under the sanitizers. Python itself leaks by design, so leaks are not reported.

@@ -17,25 +17,25 @@ static PyObject *offender_of(const sw_copy_job *job) {
     }
 }
 
-// `decision` words an overflow.
-static int copy_elements(void *destination, sw_dtype dtype, const sw_view *view, unsigned marks,
-                         PyObject *decision) {
-    const int64_t bytes = Py_MAX(sw_view_nbytes(view), view->count * sw_itemsize(dtype));
-    sw_copy_job job = {.source = view,
-                       .pending = marks & MARKS_PENDING,
-                       .dtype = dtype,
-                       .destination = destination,
-                       .threads =
-                           sw_copy_threads(bytes, view->traits & SW_STRIDED, settings.threads)};
-    PyThreadState *state = bytes >= SMALLEST_UNLOCKED_COPY ? PyEval_SaveThread() : NULL;
+int copy_items(const sw_copy_item *items, Py_ssize_t count, sw_copy_mode mode,
+               PyObject *const *decisions, Py_ssize_t *failed) {
+    sw_copy_job job;
+    sw_copy_prepare(&job, items, count, mode, settings.threads);
+    PyThreadState *state = job.bytes >= SMALLEST_UNLOCKED_COPY ? PyEval_SaveThread() : NULL;
     const sw_copy_status status = sw_copy(&job);
     if (state) PyEval_RestoreThread(state);
     if (status == SW_COPY_DONE) return 0;
+    if (failed) *failed = status == SW_COPY_OVERFLOW ? job.failed : -1;
     if (status == SW_COPY_NO_MEMORY)
         PyErr_NoMemory();
     else
-        raise_returned(CALL_HOOK("overflowed", "ON", decision, offender_of(&job)));
+        raise_returned(CALL_HOOK("overflowed", "ON", decisions[job.failed], offender_of(&job)));
     return -1;
+}
+
+static int copy_one(const sw_view *to, const sw_view *from, unsigned marks, PyObject *decision) {
+    const sw_copy_item item = {from, to, .pending = marks & MARKS_PENDING};
+    return copy_items(&item, 1, SW_COPY_WRITE, &decision, NULL);
 }
 
 Owner *copy_to_new(sw_view *copy, const sw_view *view, unsigned marks, const Route *route) {
@@ -45,8 +45,7 @@ Owner *copy_to_new(sw_view *copy, const sw_view *view, unsigned marks, const Rou
     copy->ndim = view->ndim;
     copy->shape = view->shape;
     Owner *owner = owner_allocate(copy, alignment > configured ? alignment : configured, false);
-    if (owner && copy_elements(copy->data, copy->dtype, view, marks, route->decision) < 0)
-        Py_CLEAR(owner);
+    if (owner && copy_one(copy, view, marks, route->decision) < 0) Py_CLEAR(owner);
     return owner;
 }
 
@@ -55,12 +54,23 @@ PyObject *core_copy_into(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *decision;
     if (!PyArg_ParseTuple(arguments, "O!O!O", &TensorType, &to, &TensorType, &from, &decision))
         return NULL;
-    const sw_view *room = &to->view, *view = &from->view;
-    if (room->device.device_type != SW_DL_CPU || view->device.device_type != SW_DL_CPU ||
-        room->traits & SW_STRIDED || room->count != view->count ||
-        room->low % sw_itemsize(room->dtype))
-        return PyErr_Format(PyExc_ValueError, "needs a host tensor, and aligned room of its size");
-    if (copy_elements(room->data, room->dtype, view, from->marks, decision) < 0) return NULL;
+    const sw_view *source = &from->view;
+    sw_view destination = to->view;
+    int64_t strides[SW_MAX_RANK];
+    sw_error error;
+    if (!(destination.traits & SW_STRIDED) && destination.count == source->count) {
+        destination.ndim = source->ndim;
+        destination.shape = source->shape;
+        destination.strides = strides;
+        if (!sw_view_validate(&destination, false, &error)) return raise_malformed(&error), NULL;
+    }
+    if (destination.device.device_type != SW_DL_CPU || source->device.device_type != SW_DL_CPU ||
+        destination.traits & SW_BROADCAST || destination.ndim != source->ndim ||
+        memcmp(destination.shape, source->shape, source->ndim * sizeof *source->shape))
+        return PyErr_Format(
+            PyExc_ValueError,
+            "needs two host tensors of one shape, or a row-major destination of the source's size");
+    if (copy_one(&destination, source, from->marks, decision) < 0) return NULL;
     Py_RETURN_NONE;
 }
 

@@ -7,7 +7,7 @@
 #include "core/copy/copy.h"
 #include "scenario.h"
 
-enum { SCENARIOS = 20000, RUN = 16 };
+enum { SCENARIOS = 10000, RUN = 16 };
 
 // Noise nearly always overflows a narrow float, so these are tried around every float16.
 static void check_rounding(const sw_kernels *kernels, sw_dtype dtype) {
@@ -22,6 +22,27 @@ static void check_rounding(const sw_kernels *kernels, sw_dtype dtype) {
         const bool fits = sw_cast_run(&reference, expected, (char *)values, RUN);
         CHECK(sw_cast_run(&cast, got, (char *)values, RUN) == fits);
         CHECK(!fits || !memcmp(got, expected, sizeof got));
+    }
+}
+
+// Checking skips the casts that cannot fail, so each is tried on every pattern of the top 16 bits.
+static void check_safe_casts(void) {
+    enum { PATTERNS = 1 << 16 };
+    static char values[PATTERNS * 16], results[PATTERNS * 16];
+    for (sw_dtype from = 0; sw_dtype_casts(from); from++) {
+        const int64_t size = sw_itemsize(sw_dtype_part(from)), count = size == 1 ? 256 : PATTERNS;
+        for (int64_t i = 0; i < count; i++) {
+            memset(values + i * size, i & 1 ? 0xFF : 0, size);
+            memcpy(values + (i + 1) * size - (size > 1 ? 2 : 1), &i, size > 1 ? 2 : 1);
+        }
+        for (sw_dtype to = 0; sw_dtype_casts(to); to++) {
+            if (sw_cast_can_fail(from, to) ||
+                (sw_dtypes[from].kind == 'c' && sw_dtypes[to].kind != 'c'))
+                continue;
+            sw_cast cast;
+            sw_cast_prepare(&cast, sw_active_kernels(), from, 0, to);
+            CHECK(sw_cast_run(&cast, results, values, count * size / cast.from_size));
+        }
     }
 }
 
@@ -43,14 +64,15 @@ static void check_unpacking(void) {
 
 int main(void) {
     check_unpacking();
+    check_safe_casts();
     check_rounding(sw_active_kernels(), SW_FLOAT16);
     check_rounding(sw_active_kernels(), SW_BFLOAT16);
 
     int seen[OUTCOMES] = {0};
     uint64_t state = 0;
     for (int i = 0; i < SCENARIOS; i++) {
-        uint64_t words[16];
-        for (int word = 0; word < 16; word++)
+        uint64_t words[32];
+        for (int word = 0; word < 32; word++)
             words[word] = next_random(&state);
         seen[play_scenario((uint8_t *)words, sizeof words)]++;
     }

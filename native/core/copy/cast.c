@@ -50,6 +50,7 @@ void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, un
     cast->from_size = sw_itemsize(from);
     cast->to_size = sw_itemsize(to);
     cast->steps = 0;
+    if (from == SW_BOOL && to == SW_BOOL) add_step(cast, kernels->cast[from][to], NULL, 1);
     if (from == to && !pending) return;
 
     const sw_dtype from_part = sw_dtype_part(from), to_part = sw_dtype_part(to);
@@ -64,6 +65,27 @@ void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, un
     if (from_part != to_part) add_real_cast(cast, kernels, from_part, to_part, values);
     if (values == 1 && to_part != to)
         add_step(cast, kernels->add_imaginary[size_class(to_part)], NULL, 1);
+}
+
+static int value_bits(sw_dtype integer) {
+    return 8 * sw_dtypes[integer].size - (sw_dtypes[integer].kind == 'i');
+}
+
+bool sw_cast_can_fail(sw_dtype from, sw_dtype to) {
+    if (from == to || to == SW_BOOL) return false;
+    from = sw_dtype_part(from), to = sw_dtype_part(to);
+    const char from_kind = sw_dtypes[from].kind, to_kind = sw_dtypes[to].kind;
+    if (from == to || to == SW_FLOAT64) return false;
+    if (from == SW_BOOL) return to == SW_FLOAT8_E8M0FNU; // which has no zero
+    if (to_kind != 'f')
+        return from_kind == 'f' || (from_kind == 'i' && to_kind == 'u') ||
+               value_bits(from) > value_bits(to);
+    if (to == SW_FLOAT32) return from == SW_FLOAT64;
+    if (to == SW_BFLOAT16) return from == SW_FLOAT32 || from == SW_FLOAT64;
+    if (to == SW_FLOAT16)
+        return from_kind == 'f' ? sw_itemsize(from) > 1 || from == SW_FLOAT8_E8M0FNU
+                                : value_bits(from) > 15;
+    return true;
 }
 
 bool sw_cast_run(const sw_cast *cast, char *to, const char *from, int64_t count) {

@@ -18,5 +18,8 @@ typedef struct {
 void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, unsigned pending,
                      sw_dtype to);
 
+// False only if every value fits. Cheap, and so cautious about the 8-bit floats.
+bool sw_cast_can_fail(sw_dtype from, sw_dtype to);
+
 // False if an element does not fit.
 bool sw_cast_run(const sw_cast *cast, char *to, const char *from, int64_t count);

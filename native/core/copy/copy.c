@@ -1,34 +1,46 @@
-// Runs a tiling: hands stretches of tiles to threads, and passes each tile through the cast.
+// Shares a job among threads. Its items are laid end to end, by their bytes, and a thread takes
+// any stretch of that line: many small items, or some tiles of a large one.
 #include "copy.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "../memory.h"
 #include "../platform.h"
 #include "../pool.h"
-#include "cast.h"
-#include "tiling.h"
+#include "tiles.h"
 
 enum {
     BYTES_PER_WOKEN_THREAD = 512 << 10, // less takes no longer than the waking
     BYTES_PER_THREAD = 96 << 10,        // that is awake; twice as much in the faster row-major case
     BYTES_PER_GRAIN = 64 << 10,
-    STACK_STAGING = 8 << 10,
 };
+
+// What one thread keeps from stretch to stretch.
+typedef struct {
+    _Alignas(64) int64_t item, start; // an item, and where it starts on the line
+    const sw_copy_item *planned;
+    int64_t failed;
+    sw_tiles tiles;
+} seat;
 
 typedef struct {
     sw_copy_job *job;
     const sw_kernels *kernels;
-    sw_tiling tiling;
-    sw_cast cast;
-    char *staging; // staging_size bytes for each seat
-    int64_t staging_size;
-    atomic_bool overflowed;
+    seat *seats;
+    atomic_int_least64_t failed; // no later item is worth starting
 } copier;
 
-int sw_copy_threads(int64_t bytes, bool strided, int limit) {
+static int64_t bytes_of(const sw_copy_item *item, sw_copy_mode mode) {
+    const sw_dtype from = item->source->dtype, to = item->destination->dtype;
+    if (mode == SW_COPY_CHECK && !sw_cast_can_fail(from, to)) return 0;
+    return item->source->count * sw_itemsize(sw_itemsize(from) > sw_itemsize(to) ? from : to);
+}
+
+static bool is_strided(const sw_copy_item *item) {
+    return (item->source->traits | item->destination->traits) & SW_STRIDED;
+}
+
+static int threads_for(int64_t bytes, bool strided, int limit) {
     int64_t threads = bytes / (strided ? BYTES_PER_THREAD : 2 * BYTES_PER_THREAD);
     if (threads < 2 || limit == 1) return 1;
     if (!sw_pool_is_in_demand()) threads = bytes / BYTES_PER_WOKEN_THREAD;
@@ -40,107 +52,129 @@ int sw_copy_threads(int64_t bytes, bool strided, int limit) {
     return limit && threads > limit ? limit : (int)threads;
 }
 
-// Finds the element that failed among `count`, for the error message.
-__attribute__((cold)) static void record_overflow(copier *self, const char *from, int64_t count) {
-    if (atomic_exchange(&self->overflowed, true)) return;
-    sw_copy_job *job = self->job;
-    char ignored[16];
-    for (; count > 1 && sw_cast_run(&self->cast, ignored, from, 1); count--)
-        from += self->cast.from_size;
+void sw_copy_prepare(sw_copy_job *job, const sw_copy_item *items, int64_t count, sw_copy_mode mode,
+                     int thread_limit) {
+    int64_t bytes = 0;
+    bool strided = false;
+    for (int64_t i = 0; i < count; i++) {
+        bytes += bytes_of(&items[i], mode);
+        strided |= is_strided(&items[i]);
+    }
+    *job = (sw_copy_job){.items = items,
+                         .count = count,
+                         .mode = mode,
+                         .bytes = bytes,
+                         .threads = threads_for(bytes, strided, thread_limit)};
+}
 
-    const char kind = sw_dtypes[job->source->dtype].kind;
+static bool same_layout(const sw_view *a, const sw_view *b) {
+    if (a == b) return true;
+    if (a->dtype != b->dtype || a->ndim != b->ndim) return false;
+    for (int axis = 0; axis < a->ndim; axis++) {
+        if (a->shape[axis] != b->shape[axis] || a->strides[axis] != b->strides[axis]) return false;
+    }
+    return true;
+}
+
+static void plan(const copier *self, seat *mine, const sw_copy_item *item) {
+    const sw_copy_item *before = mine->planned;
+    mine->planned = item;
+    if (before && before->pending == item->pending && same_layout(before->source, item->source) &&
+        same_layout(before->destination, item->destination))
+        return;
+    sw_cast_prepare(&mine->tiles.cast, self->kernels, item->source->dtype, item->pending,
+                    item->destination->dtype);
+    sw_tiles_prepare(&mine->tiles, self->kernels, item->source,
+                     self->job->mode == SW_COPY_WRITE ? item->destination : NULL);
+}
+
+// The tile that `byte` of an item's `bytes` falls to.
+static int64_t tile_at(int64_t byte, int64_t bytes, int64_t tiles) {
+    return byte <= 0 ? 0 : byte >= bytes ? tiles : (int64_t)((__int128)byte * tiles / bytes);
+}
+
+static void copy_stretch(void *context, int number, int64_t begin, int64_t end) {
+    copier *self = context;
+    const sw_copy_job *job = self->job;
+    seat *mine = &self->seats[number];
+    if (begin < mine->start) mine->item = mine->start = 0;
+    for (int64_t bytes; mine->start < end; mine->start += bytes, mine->item++) {
+        if (mine->item >= atomic_load_explicit(&self->failed, memory_order_relaxed)) return;
+        const sw_copy_item *item = &job->items[mine->item];
+        bytes = bytes_of(item, job->mode);
+        if (!bytes || mine->start + bytes <= begin) continue;
+
+        plan(self, mine, item);
+        const int64_t tiles = mine->tiles.count;
+        if (!sw_tiles_copy(&mine->tiles, item->destination->data + item->offset, item->source->data,
+                           tile_at(begin - mine->start, bytes, tiles),
+                           tile_at(end - mine->start, bytes, tiles))) {
+            mine->failed = mine->item;
+            int64_t first = self->failed;
+            while (mine->item < first &&
+                   !atomic_compare_exchange_weak(&self->failed, &first, mine->item)) {
+            }
+        }
+        if (mine->start + bytes > end) return;
+    }
+}
+
+__attribute__((cold)) static void name_offender(const copier *self) {
+    sw_copy_job *job = self->job;
+    const sw_copy_item *item = &job->items[job->failed = self->failed];
+    const seat *finder = self->seats;
+    while (finder->failed != job->failed)
+        finder++;
+
+    const char kind = sw_dtypes[item->source->dtype].kind;
     job->offender_dtype = kind == 'c'   ? SW_COMPLEX128
                           : kind == 'f' ? SW_FLOAT64
                           : kind == 'i' ? SW_INT64
                                         : SW_UINT64;
     sw_cast widen;
-    sw_cast_prepare(&widen, self->kernels, job->source->dtype, job->pending, job->offender_dtype);
-    sw_cast_run(&widen, (char *)&job->offender, from, 1);
+    sw_cast_prepare(&widen, self->kernels, item->source->dtype, item->pending, job->offender_dtype);
+    sw_cast_run(&widen, (char *)&job->offender, finder->tiles.offender, 1);
 }
 
-static void write_run(copier *self, char *to, const char *from, int64_t count) {
-    if (!sw_cast_run(&self->cast, to, from, count)) record_overflow(self, from, count);
+static sw_copy_status run(sw_copy_job *job, seat *seats, char *staging, int64_t staging_size) {
+    copier self = {job, sw_active_kernels(), seats, job->count};
+    for (int i = 0; i < job->threads; i++) {
+        seats[i].item = seats[i].start = 0;
+        seats[i].planned = NULL;
+        seats[i].failed = job->count;
+        seats[i].tiles.staging = staging + i * staging_size;
+        seats[i].tiles.staging_size = staging_size;
+    }
+    sw_parallel_for(copy_stretch, &self, job->bytes, BYTES_PER_GRAIN, job->threads);
+    if (self.failed == job->count) return SW_COPY_DONE;
+    name_offender(&self);
+    return SW_COPY_OVERFLOW;
 }
 
-static void copy_tile(copier *self, char *staging, char *to, const char *from, int64_t rows,
-                      int64_t columns) {
-    const sw_tiling *tiling = &self->tiling;
-    const int64_t pitch = tiling->axes[tiling->row_axis].to_stride * self->cast.to_size;
-    int64_t from_pitch = tiling->pattern.row_stride, count = columns * tiling->cell_items;
-    if (tiling->staging_pitch) {
-        from_pitch = tiling->staging_pitch;
-        tiling->move(staging, from_pitch, from, rows, columns, &tiling->pattern);
-        from = staging;
-    } else if (!self->cast.steps) {
-        tiling->move(to, pitch, from, rows, columns, &tiling->pattern);
-        return;
-    }
-    if (from_pitch == count * self->cast.from_size && pitch == count * self->cast.to_size) {
-        count *= rows;
-        rows = 1;
-    }
-    for (int64_t row = 0; row < rows; row++)
-        write_run(self, to + row * pitch, from + row * from_pitch, count);
-}
-
-static int64_t block_at(const sw_axis *axis, int64_t position) {
-    return axis->extent - position < axis->block ? axis->extent - position : axis->block;
-}
-
-static void copy_tiles(void *context, int seat, int64_t begin, int64_t end) {
-    copier *self = context;
-    const sw_axis *axes = self->tiling.axes;
-    const int last = self->tiling.ndim - 1, row_axis = self->tiling.row_axis;
-    char *staging = self->staging + seat * self->staging_size;
-
-    int64_t position[SW_MAX_RANK + 1], rest = begin;
-    for (int i = last; i >= 0; i--) {
-        position[i] = rest ? rest % axes[i].tiles * axes[i].block : 0;
-        if (rest) rest /= axes[i].tiles;
-    }
-    for (int64_t tile = begin;
-         tile < end && !atomic_load_explicit(&self->overflowed, memory_order_relaxed); tile++) {
-        int64_t from = 0, to = 0;
-        for (int i = 0; i <= last; i++) {
-            from += position[i] * axes[i].from_stride;
-            to += position[i] * axes[i].to_stride;
-        }
-        copy_tile(self, staging, (char *)self->job->destination + to * self->cast.to_size,
-                  self->job->source->data + from, block_at(&axes[row_axis], position[row_axis]),
-                  block_at(&axes[last], position[last]));
-        for (int i = last; i >= 0 && (position[i] += axes[i].block) >= axes[i].extent; i--)
-            position[i] = 0;
-    }
+// The commonest job needs no plan. If it fails, the long way round says why.
+static bool copy_at_once(const sw_copy_job *job) {
+    const sw_copy_item *item = job->items;
+    if (job->count > 1 || job->threads > 1 || job->mode != SW_COPY_WRITE || is_strided(item))
+        return false;
+    sw_cast cast;
+    sw_cast_prepare(&cast, sw_active_kernels(), item->source->dtype, item->pending,
+                    item->destination->dtype);
+    return sw_cast_run(&cast, item->destination->data + item->offset, item->source->data,
+                       item->source->count);
 }
 
 sw_copy_status sw_copy(sw_copy_job *job) {
-    const sw_view *source = job->source;
-    if (source->count == 0) return SW_COPY_DONE;
-
-    copier self; // large, and set field by field
-    self.job = job;
-    self.kernels = sw_active_kernels();
-    atomic_init(&self.overflowed, false);
-    sw_cast_prepare(&self.cast, self.kernels, source->dtype, job->pending, job->dtype);
-    if (job->threads == 1 && !(source->traits & SW_STRIDED)) {
-
-        write_run(&self, job->destination, source->data, source->count);
-        return self.overflowed ? SW_COPY_OVERFLOW : SW_COPY_DONE;
+    if (job->bytes == 0 || copy_at_once(job)) return SW_COPY_DONE;
+    if (job->threads == 1 && job->bytes <= SW_SMALL_STAGING) {
+        seat only;
+        _Alignas(64) char staging[SW_SMALL_STAGING];
+        return run(job, &only, staging, sizeof staging);
     }
-    sw_tiling_prepare(&self.tiling, self.kernels, source, self.cast.steps > 0);
-
-    _Alignas(64) char small[STACK_STAGING];
-    sw_block large = {.data = small};
-    self.staging_size =
-        (self.tiling.staging_pitch * self.tiling.axes[self.tiling.row_axis].block + 63) & -64;
-    if (self.staging_size * job->threads > STACK_STAGING &&
-        !sw_block_allocate(&large, self.staging_size * job->threads, 64, false))
+    sw_block scratch;
+    if (!sw_block_allocate(&scratch, job->threads * (sizeof(seat) + SW_STAGING), 64, false))
         return SW_COPY_NO_MEMORY;
-    self.staging = large.data;
-
-    const int64_t grain =
-        job->threads == 1 ? 1 : BYTES_PER_GRAIN / (sw_view_nbytes(source) / self.tiling.tiles) + 1;
-    sw_parallel_for(copy_tiles, &self, self.tiling.tiles, grain, job->threads);
-    if (large.base) sw_block_free(&large);
-    return self.overflowed ? SW_COPY_OVERFLOW : SW_COPY_DONE;
+    seat *seats = scratch.data;
+    const sw_copy_status status = run(job, seats, (char *)(seats + job->threads), SW_STAGING);
+    sw_block_free(&scratch);
+    return status;
 }

@@ -43,10 +43,13 @@ typedef struct {
     sw_move gather;    // any pattern
     sw_move shuffle;   // the pattern has a shuffle; NULL without vector instructions
     sw_move transpose; // the source's columns are contiguous, either way, in 1 to 16-byte cells
+    void (*strided)(char *to, int64_t to_step, const char *from, int64_t step, int64_t count,
+                    int64_t size);
 
     sw_map_values cast[SW_ARITHMETIC_COUNT][SW_ARITHMETIC_COUNT]; // [from][to]
     sw_map_values from_float16, to_float16, from_bfloat16, to_bfloat16;
-    sw_map_values to_float32; // from float64
+    sw_map_values to_float32;     // from float64
+    sw_map_values check_booleans; // writes nothing, and fails on a byte above 1
     // Rounding to odd, after which rounding again is exact: to float32, and to float64's 53 bits.
     sw_map_values round_to_odd, shorten_int64, shorten_uint64;
     // By the logarithm of the value's size.

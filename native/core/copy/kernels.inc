@@ -17,6 +17,7 @@ const sw_kernels KERNEL_SET = {
     .gather = move_gather,
     .shuffle = move_shuffle,
     .transpose = move_transpose,
+    .strided = gather_run,
 
     .cast = {EACH_PAIR(LIST_CAST)},
     .from_float16 = from_float16,
@@ -24,6 +25,7 @@ const sw_kernels KERNEL_SET = {
     .from_bfloat16 = from_bfloat16,
     .to_bfloat16 = to_bfloat16,
     .to_float32 = to_float32,
+    .check_booleans = check_booleans,
     .round_to_odd = round_to_odd,
     .shorten_int64 = shorten_int64,
     .shorten_uint64 = shorten_uint64,

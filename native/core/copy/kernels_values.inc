@@ -87,6 +87,16 @@
 
 EACH_PAIR(DEFINE_CAST)
 
+static bool check_booleans(char *restrict to, const char *restrict from, int64_t count,
+                           const void *unused) {
+    (void)to, (void)unused;
+    uint8_t seen = 0;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++)
+        seen |= (uint8_t)from[i];
+    return seen <= 1;
+}
+
 KERNEL(from_bfloat16, uint16_t, uint32_t, y = (uint32_t)x << 16)
 
 KERNEL(to_bfloat16_carefully, uint32_t, uint16_t, {
