@@ -14,9 +14,13 @@ WITHOUT_LONG := --ignore tests/conformance/test_kit_faults.py --ignore tests/con
 	-k 'not a_million and not commands_in_the_docs'
 # `make test` runs the property tests at full length; the other environments run a part.
 FEWER_EXAMPLES := STRIDEWAY_EXAMPLES=$(or $(STRIDEWAY_EXAMPLES),20)
-NATIVE_TESTS := tests/test_*.py tests/cuda tests/transport/test_pickling.py \
-	tests/conformance/test_kit_builder.py --ignore tests/cuda/test_cuda_adapters.py \
+NATIVE_TESTS := tests/core tests/tensor tests/convert tests/inspect tests/memory tests/copy \
+	$(patsubst %,tests/frameworks/test_%.py,numpy torch jax warp reported_faults) \
+	tests/transport/test_pickling.py \
+	tests/conformance/test_kit_builder.py --ignore tests/copy/cuda/test_cuda_adapters.py \
 	-k 'not test_explain'
+WIDE_TESTS := tests/convert/test_registry.py tests/conformance/test_kit_frameworks.py tests/frameworks \
+	$(patsubst %,--ignore tests/frameworks/test_%.py,numpy torch jax warp reported_faults)
 QUICK_TESTS := tests/core tests/plan tests/convert tests/inspect tests/test_layering.py tests/test_public.py
 SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
@@ -42,23 +46,23 @@ test: .venvs/test/built
 	.venvs/test/bin/python -m pytest -q
 
 test-wide: .venvs/wide/built
-	$(FEWER_EXAMPLES) .venvs/wide/bin/python -m pytest -q tests/adapters tests/conformance/test_kit_frameworks.py \
+	$(FEWER_EXAMPLES) .venvs/wide/bin/python -m pytest -q $(WIDE_TESTS) \
 		-k 'not test_kit or tensorflow or paddle or mlx or pyarrow'
 
 test-gpu: .venvs/gpu/built
-	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false .venvs/gpu/bin/python -m pytest -q tests/cuda
+	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false .venvs/gpu/bin/python -m pytest -q tests/copy/cuda
 
 # Needs clang, git and micromamba.
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh
 
 test-old: $(OLD:%=test-%) .venvs/jax-0.5.1/built .venvs/jax-0.4.28/built
-	$(FEWER_EXAMPLES) .venvs/jax-0.5.1/bin/python -m pytest -q tests/test_reported_faults.py \
-		tests/test_jax.py tests/test_warp.py tests/adapters tests/conformance/test_kit_frameworks.py
-	.venvs/jax-0.4.28/bin/python -m pytest -q tests/test_reported_faults.py
+	$(FEWER_EXAMPLES) .venvs/jax-0.5.1/bin/python -m pytest -q tests/frameworks \
+		tests/conformance/test_kit_frameworks.py
+	.venvs/jax-0.4.28/bin/python -m pytest -q tests/frameworks/test_reported_faults.py
 
 $(OLD:%=test-%) test-newest: test-%: .venvs/%/built
-	$(FEWER_EXAMPLES) .venvs/$*/bin/python -m pytest -q $(WITHOUT_LONG) --ignore tests/test_copy_engine.py
+	$(FEWER_EXAMPLES) .venvs/$*/bin/python -m pytest -q $(WITHOUT_LONG) --ignore tests/core/test_copy_engine.py
 
 test-free-threaded: .venvs/free-threaded/built
 	$(FEWER_EXAMPLES) .venvs/free-threaded/bin/python -m pytest -q $(WITHOUT_LONG)
@@ -81,8 +85,8 @@ bench-gpu: .venvs/gpu/built
 
 # Rewrites the generated tables in the docs.
 tables: .venvs/wide/built
-	.venvs/wide/bin/python tests/adapters/support_table.py
-	.venvs/wide/bin/python tests/conformance/record_results.py
+	.venvs/wide/bin/python tools/support_table.py
+	.venvs/wide/bin/python tools/record_results.py
 
 lint: .venvs/lint/built
 	.venvs/lint/bin/ruff check

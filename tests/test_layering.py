@@ -2,6 +2,8 @@
 
 import ast
 import re
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from strideway import _frameworks
@@ -9,13 +11,11 @@ from strideway import _frameworks
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "strideway"
 
-# A module imports only from those before it.
+# A package imports only from those before it.
 ORDER = [
-    "_core", "_errors", "_dtypes", "_devices", "_config", "_facts", "_window", "_pieces",
-    "_planner", "_wording", "_tables", "_report", "_pickling", "_tensor", "_overlap", "_copies",
-    "_failures", "_frameworks", "_options", "_cuda", "_gather", "_shards", "_routes",
-    "_containers", "_trees", "_registry", "_explain", "_hooks", "_watch", "_memory", "_autograd",
-    "transport", "__init__", "conformance", "_cli", "__main__",
+    "_core", "_moved", "_errors", "_tables", "_config", "_model", "_plan", "_report", "_tensor",
+    "_adapter", "_frameworks", "_copy", "_convert", "_inspect", "_hooks",
+    "_memory", "_autograd", "transport", "__init__", "conformance", "_cli", "__main__",
 ]  # fmt: skip
 # These work with the frameworks themselves, and nothing that converts depends on them.
 LEAVES = {"_autograd", "transport", "conformance", "_cli"}
@@ -25,34 +25,97 @@ MAY_IMPORT = {
 } | {name: {name} for name in _frameworks.KNOWN if name != "numpy"}
 
 
-def imports_of(path):
-    """Each as its absolute name, split at the dots."""
+def name_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+MODULES = {name_of(path): path for path in PACKAGE.rglob("*.py")}
+
+
+@cache
+def imports_of(module):
+    """Absolute names of modules. Imports inside functions and for type checking count too."""
+    path, found = MODULES[module], set()
     package = ["strideway", *path.relative_to(PACKAGE).parts[:-1]]
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) - node.level + 1] if node.level else []
-            base += node.module.split(".") if node.module else []
-            yield from ([*base, alias.name] for alias in node.names)
+            parts = package[: len(package) - node.level + 1] if node.level else []
+            base = ".".join(parts + (node.module.split(".") if node.module else []))
+            for name in (f"{base}.{alias.name}" for alias in node.names):
+                is_module = name in MODULES or name.endswith(("._core", "._native"))
+                found.add(name if is_module else base)
+    return found
 
 
-def test_python_imports_run_one_way():
-    for path in PACKAGE.rglob("*.py"):
-        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for top, *rest in imports_of(path):
-            if top == "strideway":
-                used = rest[0] if rest and rest[0] in ORDER else "__init__"
-                assert ORDER.index(used) <= ORDER.index(layer), f"{path} imports {used}"
-            elif top in MAY_IMPORT and layer not in LEAVES:
-                assert (
-                    layer == "_frameworks"
-                    and re.sub("_(cuda|sharding)$", "", path.stem) in MAY_IMPORT[top]
-                ), f"{path} imports {top}"
+def layer_of(module):
+    return [*module.split("."), "__init__"][1]
+
+
+def test_packages_import_one_way():
+    for module in MODULES:
+        for used in imports_of(module):
+            if used.split(".")[0] == "strideway":
+                assert ORDER.index(layer_of(used)) <= ORDER.index(layer_of(module)), (module, used)
+
+
+def test_no_module_imports_in_a_circle():
+    graph = {module: set(imports_of(module)) for module in MODULES}
+    graph["strideway._frameworks"] |= {
+        f"strideway._frameworks.{name}" for name in _frameworks.KNOWN
+    }
+    assert set(TopologicalSorter(graph).static_order()) >= set(MODULES)
+
+
+def test_a_framework_is_imported_only_by_its_adapter():
+    for module in MODULES:
+        for package in {used.split(".")[0] for used in imports_of(module)} - {"strideway"}:
+            if package in MAY_IMPORT and layer_of(module) not in LEAVES:
+                assert layer_of(module) == "_frameworks", f"{module} imports {package}"
+                assert module.split(".")[2] in MAY_IMPORT[package], f"{module} imports {package}"
+
+
+def test_the_root_holds_few_modules():
+    private = [path for path in PACKAGE.glob("_*.py*") if not path.name.startswith("__")]
+    assert len(private) <= 8
+
+
+def code_of(path):
+    return re.sub(r'//[^\n]*|(?<!#include )"(?:\\.|[^"\\\n])*"', "", path.read_text())
+
+
+C_FILES = [*(ROOT / "native" / "core").rglob("*.*"), *(ROOT / "native" / "python").iterdir()]
+
+
+def test_no_c_file_depends_on_itself_through_others():
+    """A file and its header are one unit, which needs those it includes and those it calls."""
+    units = {}
+    for path in C_FILES:
+        unit = path.with_suffix("")
+        units[unit] = units.get(unit, "") + code_of(path)
+    definition = r"^(?!static|typedef|extern|#)\w[\w \*]*?(\w+)(?:\([^;{]*\) \{| = )"
+    homes = {
+        name: unit for unit, code in units.items() for name in re.findall(definition, code, re.M)
+    }
+    assert homes["owner_new"].name == "owner" and homes["TensorType"].name == "tensor"
+    graph = {}
+    for unit, code in units.items():
+        included = {
+            (unit.parent / name).resolve().with_suffix("")
+            for name in re.findall(r'#include "(.*)"', code)
+        }
+        body = unit.with_suffix(".c")
+        indented = "".join(re.findall(r"^ .*\n", code_of(body), re.M)) if body.exists() else ""
+        used = {homes[name] for name in set(re.findall(r"(?<![.>\w])\w+", indented)) & set(homes)}
+        graph[unit] = (included | used) - {unit}
+    assert set(TopologicalSorter(graph).static_order()) == set(units)
 
 
 def test_the_native_code_knows_no_framework_and_the_core_no_python():
-    for path in [*(ROOT / "native" / "core").rglob("*.*"), *(ROOT / "native" / "python").iterdir()]:
+    for path in C_FILES:
         code = re.sub(r"PyDoc_STRVAR\(.*?\"\);\n|//[^\n]*", "", path.read_text(), flags=re.DOTALL)
         assert not re.search("torch|jax|warp", code, re.IGNORECASE), path
         assert "python" in path.parts[-2:] or not re.search(

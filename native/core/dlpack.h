@@ -1,4 +1,4 @@
-// The DLPack 1.x ABI. tests/test_tensor.py compares these layouts with the reference header.
+// The DLPack 1.x ABI. tests/tensor/test_tensor.py compares these layouts with the reference header.
 #pragma once
 
 #include <stdint.h>

@@ -4,7 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-bool sw_fail(sw_error *error, const char *format, ...) {
+bool sw_fail_as(sw_error *error, sw_error_code code, const char *format, ...) {
+    error->code = code;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(error->message, sizeof error->message, format, arguments);
@@ -121,8 +122,9 @@ static bool read_dtype(sw_view *view, sw_dl_dtype type, uint64_t flags, int *lan
     if (type.lanes == 0) return sw_fail(error, "dtype has 0 lanes");
     if (!sw_dtype_padded(view->dtype) || flags & SW_DL_SUBBYTE_PADDED) return true;
     if (view->dtype != SW_FLOAT4_E2M1FN || type.lanes % 2)
-        return sw_fail(error, "dtype %s is packed, and its elements do not fill whole bytes",
-                       sw_dtypes[view->dtype].name);
+        return sw_fail_as(error, SW_ERROR_SUB_BYTE,
+                          "dtype %s is packed, and its elements do not fill whole bytes",
+                          sw_dtypes[view->dtype].name);
     view->dtype = SW_FLOAT4_E2M1FN_X2;
     *lanes /= 2;
     return true;

@@ -8,7 +8,7 @@
 
 enum { SW_MAX_RANK = 64 };
 
-// What a layout has that a row-major one lacks. Mirrored by Trait in _facts.py.
+// What a layout has that a row-major one lacks.
 enum {
     SW_EMPTY = 1 << 0,
     SW_STRIDED = 1 << 1, // anything but row-major
@@ -35,12 +35,23 @@ typedef struct {
     unsigned traits;
 } sw_view;
 
+typedef enum {
+    SW_ERROR_MALFORMED,
+    SW_ERROR_SUB_BYTE,
+    SW_ERROR_CUDA_DRIVER,
+    SW_ERROR_GRAPH_CAPTURE,
+} sw_error_code;
+
 typedef struct {
+    sw_error_code code; // for programs; the message is for people
     char message[160];
 } sw_error;
 
-// Writes a message and returns false.
-__attribute__((format(printf, 2, 3), cold)) bool sw_fail(sw_error *error, const char *format, ...);
+// Fills in the error and returns false.
+__attribute__((format(printf, 3, 4), cold)) bool sw_fail_as(sw_error *error, sw_error_code code,
+                                                            const char *format, ...);
+
+#define sw_fail(error, ...) sw_fail_as(error, SW_ERROR_MALFORMED, __VA_ARGS__)
 
 // Must pass before `ndim` extents are stored in a view.
 bool sw_check_rank(int64_t ndim, sw_error *error);

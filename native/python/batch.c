@@ -2,7 +2,7 @@
 
 #include "convert.h"
 #include "hooks.h"
-#include "tensor.h"
+#include "planned.h"
 
 typedef struct {
     PyObject_HEAD
@@ -48,9 +48,9 @@ static PyObject *once_per_tensor(Batch *self, Conversion *conversion, PyObject *
     return result;
 }
 
-static Planned plan_leaf(Batch *self, Conversion *conversion, PyObject *x) {
+static PlanStatus plan_leaf(Batch *self, Conversion *conversion, PyObject *x) {
     Reader *reader = reader_for(x);
-    const Planned planned =
+    const PlanStatus planned =
         reader ? conversion_plan(conversion, x, reader, &self->request) : PLAN_FAILED;
     Py_XDECREF(reader);
     return planned;
@@ -58,7 +58,7 @@ static Planned plan_leaf(Batch *self, Conversion *conversion, PyObject *x) {
 
 static PyObject *batch_convert(PyObject *self, PyObject *x) {
     Conversion conversion;
-    const Planned planned = plan_leaf((Batch *)self, &conversion, x);
+    const PlanStatus planned = plan_leaf((Batch *)self, &conversion, x);
     if (planned != PLAN_READY) return planned == PLAN_ALREADY_THERE ? Py_NewRef(x) : NULL;
     bool repeated;
     PyObject *result =
@@ -73,22 +73,20 @@ static PyObject *decision_of(Conversion *conversion, PyObject *Py_UNUSED(x)) {
     return Py_NewRef(conversion->route->decision);
 }
 
-static PyObject *copier_arguments(const Conversion *conversion) {
-    if (!conversion->route->copier) Py_RETURN_NONE;
-    return Py_BuildValue("NOO", tensor_from_source(&conversion->source),
-                         or_none(conversion->device), or_none(conversion->stream));
-}
-
 static PyObject *batch_explain(PyObject *self, PyObject *x) {
     Conversion conversion;
-    const Planned planned = plan_leaf((Batch *)self, &conversion, x);
+    const PlanStatus planned = plan_leaf((Batch *)self, &conversion, x);
     if (planned != PLAN_READY) return planned == PLAN_ALREADY_THERE ? Py_NewRef(Py_None) : NULL;
     bool repeated;
     PyObject *decision = once_per_tensor((Batch *)self, &conversion, x, decision_of, &repeated);
     PyObject *result =
-        decision ? Py_BuildValue("NNON", decision, sight_of(&conversion.source.view),
-                                 repeated ? Py_True : Py_False, copier_arguments(&conversion))
+        decision ? Py_BuildValue("{sN sO sN sO sO}", "planned",
+                                 planned_tensor(decision, &conversion.source.view), "tied",
+                                 repeated ? Py_True : Py_False, "source",
+                                 tensor_from_source(&conversion.source), "device",
+                                 or_none(conversion.device), "stream", or_none(conversion.stream))
                  : NULL;
+    Py_XDECREF(decision);
     conversion_end(&conversion, false);
     return result;
 }
@@ -104,7 +102,6 @@ PyObject *with_batch(const char *name, PyObject *x, const Request *request) {
     self->request = *request;
     Py_INCREF(request->target);
     Py_XINCREF(request->dtype);
-    Py_XINCREF(request->device);
     Py_XINCREF(request->stream);
     self->results = PyDict_New();
     self->kept = PyList_New(0);

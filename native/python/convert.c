@@ -3,9 +3,9 @@
 #include "export.h"
 #include "hooks.h"
 #include "host_copy.h"
-#include "lend.h"
+#include "streams.h"
 #include "ndarray.h"
-#include "tensor.h"
+#include "planned.h"
 
 static bool is_elsewhere(sw_dl_device here, sw_dl_device asked) {
     if (!asked.device_type || asked.device_type != here.device_type) return asked.device_type;
@@ -15,8 +15,8 @@ static bool is_elsewhere(sw_dl_device here, sw_dl_device asked) {
 
 // For the target's own tensor: the device of the result, and whether that is a move.
 static int place(Conversion *conversion, PyObject *x, const Request *request) {
-    PyObject *placed = CALL_HOOK("place", "OOO", x, request_target(request, TARGET_FRAMEWORK),
-                                 or_none(request->device));
+    PyObject *placed =
+        CALL_HOOK("place", "OOO", x, request->target->adapter, or_none(request->target->device));
     if (!placed) return -1;
     Py_XSETREF(conversion->device, Py_NewRef(PyTuple_GET_ITEM(placed, 0)));
     const int moves = PyTuple_GET_ITEM(placed, 1) == Py_True;
@@ -25,14 +25,16 @@ static int place(Conversion *conversion, PyObject *x, const Request *request) {
 }
 
 // The target's own tensor may be one that cannot be read, and still be all that was asked for.
-static Planned forgive_if_already_there(PyObject *x, const Request *request) {
+static PlanStatus plan_unreadable(PyObject *x, const Request *request) {
     if (!failure_pending()) return PLAN_FAILED;
     PyObject *failure = PyErr_GetRaisedException();
-    PyObject *there =
-        CALL_HOOK("is_already_there", "OOOOOOi", x, request_target(request, TARGET_FRAMEWORK),
-                  or_none(request->dtype), or_none(request->device), choice_object(request->copy),
-                  choice_object(request->writable), request->in_tree);
-    const Planned planned = there == Py_True ? PLAN_ALREADY_THERE : PLAN_FAILED;
+    PyObject *there = call_hook_with_keywords(
+        "is_already_there",
+        Py_BuildValue("{sO sO sO sO sO sO}", "x", x, "target", request->target, "wanted",
+                      or_none(request->dtype), "copy", choice_object(request->copy), "writable",
+                      choice_object(request->writable), "in_tree",
+                      request->in_tree ? Py_True : Py_False));
+    const PlanStatus planned = there == Py_True ? PLAN_ALREADY_THERE : PLAN_FAILED;
     if (there == Py_False)
         PyErr_SetRaisedException(failure);
     else
@@ -41,19 +43,19 @@ static Planned forgive_if_already_there(PyObject *x, const Request *request) {
     return planned;
 }
 
-Planned conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
-                        const Request *request) {
-    const bool is_native = reader->framework == request_target(request, TARGET_FRAMEWORK);
+PlanStatus conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
+                           const Request *request) {
+    const bool is_native = reader->adapter == request->target->adapter;
     if (reader_read(reader, x, &conversion->source, request) < 0)
-        return is_native ? forgive_if_already_there(x, request) : PLAN_FAILED;
+        return is_native ? plan_unreadable(x, request) : PLAN_FAILED;
 
-    conversion->device = Py_XNewRef(request->device);
+    conversion->device = Py_XNewRef(request->target->device);
     conversion->stream = request->stream;
     const bool needs_place =
-        is_native && (request->device || request_target(request, TARGET_PLACES) == Py_True);
-    const int moves = needs_place
-                          ? place(conversion, x, request)
-                          : is_elsewhere(conversion->source.view.device, request->destination);
+        is_native && (request->target->device || request->target->has_host_devices);
+    const int moves =
+        needs_place ? place(conversion, x, request)
+                    : is_elsewhere(conversion->source.view.device, request->target->destination);
     conversion->route = moves < 0 ? NULL : route_for(&conversion->source, reader, request, moves);
     if (conversion->route) return PLAN_READY;
     conversion_end(conversion, false);
@@ -66,15 +68,16 @@ void conversion_end(Conversion *conversion, bool used) {
     Py_XDECREF(conversion->device);
 }
 
-static PyObject *carrier_of(const Route *route, const sw_view *view, Owner *owner,
-                            PyObject *stream) {
-    switch (route->carrier) {
-    case AS_NDARRAY:
-        return ndarray_new(view, route->descriptor, owner, access_allows_writes(route->access));
-    case AS_EXCHANGE: return export_through(route->api, view, owner);
-    case AS_CAPSULE: {
+static PyObject *wrap_memory(const Route *route, const sw_view *view, Owner *owner,
+                             PyObject *stream) {
+    switch (route->handover.protocol) {
+    case PROTOCOL_NDARRAY:
+        return ndarray_new(view, route->handover.descriptor, owner,
+                           access_allows_writes(route->access));
+    case PROTOCOL_EXCHANGE_API: return export_through(route->handover.api, view, owner);
+    case PROTOCOL_CAPSULE: {
         sw_view labelled = *view;
-        labelled.dtype = route->carried_as;
+        labelled.dtype = route->handover.label;
         return export_capsule(&labelled, owner, false, 0);
     }
     default: return tensor_new(view, owner, route->access, stream);
@@ -85,36 +88,39 @@ static PyObject *carrier_of(const Route *route, const sw_view *view, Owner *owne
 static PyObject *stream_of_result(const Conversion *conversion, int device, PyObject *otherwise) {
     const Route *route = conversion->route;
     if (conversion->stream) return Py_NewRef(conversion->stream);
-    if (route->current_stream) return PyObject_CallFunction(route->current_stream, "i", device);
-    if (route->carrier != AS_EXCHANGE) return otherwise ? Py_NewRef(otherwise) : PyLong_FromLong(0);
+    if (route->handover.current_stream)
+        return PyObject_CallFunction(route->handover.current_stream, "i", device);
+    if (route->handover.protocol != PROTOCOL_EXCHANGE_API)
+        return otherwise ? Py_NewRef(otherwise) : PyLong_FromLong(0);
     void *stream = NULL;
-    if (route->api->current_work_stream(SW_DL_CUDA, device, &stream) == 0)
+    if (route->handover.api->current_work_stream(SW_DL_CUDA, device, &stream) == 0)
         return PyLong_FromVoidPtr(stream);
     if (!PyErr_Occurred()) PyErr_SetString(PyExc_BufferError, "it names no current stream");
     return NULL;
 }
 
-static PyObject *finished(const Conversion *conversion, PyObject *carrier) {
-    PyObject *arguments[] = {carrier, or_none(conversion->device)};
-    return PyObject_Vectorcall(conversion->route->finish, arguments, 2, NULL);
+static PyObject *finished(const Conversion *conversion, PyObject *wrapped) {
+    PyObject *arguments[] = {wrapped, or_none(conversion->device)};
+    return PyObject_Vectorcall(conversion->route->handover.finish, arguments, 2, NULL);
 }
 
 // `ready_on` is the stream on which CUDA memory holds its values.
 static PyObject *hand_over(const Conversion *conversion, const sw_view *view, Owner *owner,
                            PyObject *ready_on, bool returning) {
     const Route *route = conversion->route;
-    Owner *held = route->remembers ? owner_remembering(owner, view) : (Owner *)Py_NewRef(owner);
+    Owner *held =
+        route->tracks_read_only ? owner_tracking_read_only(owner, view) : (Owner *)Py_NewRef(owner);
     PyObject *stream = NULL;
     if (held && is_cuda(view)) {
         stream = stream_of_result(conversion, view->device.device_id, ready_on);
-        Py_SETREF(held, stream ? lend(view, held, ready_on, stream) : NULL);
+        Py_SETREF(held, stream ? share_with_stream(view, held, ready_on, stream) : NULL);
     }
-    PyObject *result = held ? carrier_of(route, view, held, stream) : NULL;
+    PyObject *result = held ? wrap_memory(route, view, held, stream) : NULL;
     Py_XDECREF(held);
     Py_XDECREF(stream);
-    if (result && route->finish) Py_SETREF(result, finished(conversion, result));
-    if (result && route->result_reader &&
-        reader_tag(route->result_reader, result, owner, returning) < 0)
+    if (result && route->handover.finish) Py_SETREF(result, finished(conversion, result));
+    if (result && route->handover.result_reader &&
+        reader_tag(route->handover.result_reader, result, owner, returning) < 0)
         Py_CLEAR(result);
     return result ? result : reword_failure("rejected", route->decision);
 }
@@ -123,7 +129,7 @@ static int report_copy(const Conversion *conversion) {
     const Route *route = conversion->route;
     if (!route->warns && !(route->is_copy && settings.watching)) return 0;
     PyObject *reported =
-        CALL_HOOK("copied", "ON", route->decision, sight_of(&conversion->source.view));
+        CALL_HOOK("copied", "(N)", planned_tensor(route->decision, &conversion->source.view));
     Py_XDECREF(reported);
     return reported ? 0 : -1;
 }
@@ -131,7 +137,7 @@ static int report_copy(const Conversion *conversion) {
 static PyObject *share(Conversion *conversion, PyObject *x) {
     Source *source = &conversion->source;
     if (report_copy(conversion) < 0) return NULL;
-    if (conversion->route->carrier == AS_SOURCE) {
+    if (conversion->route->handover.protocol == PROTOCOL_NONE) {
         PyObject *result = finished(conversion, x);
         return result ? result : reword_failure("rejected", conversion->route->decision);
     }
@@ -161,7 +167,7 @@ static PyObject *copy_by_copier(Conversion *conversion) {
     if (!copy) return reword_failure("rejected", conversion->route->decision);
     PyObject *result = NULL;
     if (report_copy(conversion) == 0)
-        result = conversion->route->carrier == AS_SOURCE
+        result = conversion->route->handover.protocol == PROTOCOL_NONE
                      ? Py_NewRef((PyObject *)copy)
                      : hand_over(conversion, &copy->view, copy->owner, copy->stream, false);
     Py_DECREF(copy);
@@ -192,7 +198,7 @@ PyObject *conversion_run(Conversion *conversion, PyObject *x) {
     const Route *route = conversion->route;
     if (route->step == STEP_REFUSE)
         return raise_returned(
-            CALL_HOOK("refused", "ON", route->decision, sight_of(&conversion->source.view)));
+            CALL_HOOK("refused", "(N)", planned_tensor(route->decision, &conversion->source.view)));
     if (route->step == STEP_RETURN && !conversion->stream) return Py_NewRef(x);
     if (conversion->source.marks & MARK_NO_STREAM && wait_for_device(conversion) < 0) return NULL;
     if (route->step == STEP_RETURN) return give_back(conversion, x);
@@ -202,7 +208,7 @@ PyObject *conversion_run(Conversion *conversion, PyObject *x) {
 
 PyObject *convert_tensor(PyObject *x, Reader *reader, const Request *request) {
     Conversion conversion;
-    const Planned planned = conversion_plan(&conversion, x, reader, request);
+    const PlanStatus planned = conversion_plan(&conversion, x, reader, request);
     if (planned != PLAN_READY) return planned == PLAN_ALREADY_THERE ? Py_NewRef(x) : NULL;
     PyObject *result = conversion_run(&conversion, x);
     conversion_end(&conversion, result != NULL);

@@ -10,11 +10,11 @@ typedef struct {
     PyObject *stream; // borrowed from the request
 } Conversion;
 
-typedef enum { PLAN_FAILED = -1, PLAN_ALREADY_THERE, PLAN_READY } Planned;
+typedef enum { PLAN_FAILED = -1, PLAN_ALREADY_THERE, PLAN_READY } PlanStatus;
 
 // Reads and plans. Only after PLAN_READY does `conversion` hold anything, and need ending.
-Planned conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
-                        const Request *request);
+PlanStatus conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
+                           const Request *request);
 PyObject *conversion_run(Conversion *conversion, PyObject *x);
 void conversion_end(Conversion *conversion, bool used);
 

@@ -1,5 +1,7 @@
-// The driver's work, offered to Python. _core.pyi says what each function does.
-#include "lend.h"
+#include "cuda_calls.h"
+
+#include "hooks.h"
+#include "streams.h"
 #include "tensor.h"
 
 #include "../core/cuda/fence.h"
@@ -11,7 +13,7 @@ static sw_stream stream_of_tensor(const Tensor *tensor) {
 
 static PyObject *outcome(bool done, const sw_error *error) {
     if (done) Py_RETURN_NONE;
-    raise_driver_failure(error);
+    raise_error(error);
     return NULL;
 }
 
@@ -19,7 +21,8 @@ static bool is_usable(sw_stream stream, sw_error *error) {
     sw_stream_state state;
     return sw_stream_ask(stream, &state, error) &&
            (state != SW_STREAM_BARRED ||
-            sw_fail(error, "the default stream cannot be used while another captures a graph"));
+            sw_fail_as(error, SW_ERROR_GRAPH_CAPTURE,
+                       "the default stream cannot be used while another captures a graph"));
 }
 
 static PyObject *copy_to_device(const Tensor *to, const Tensor *from) {

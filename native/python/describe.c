@@ -1,7 +1,8 @@
-// The ways in which Python code makes a Tensor: from a protocol, from numbers, or of new memory.
+#include "describe.h"
+
+#include "arguments.h"
 #include "hooks.h"
-#include "reader.h"
-#include "tensor.h"
+#include "protocols.h"
 
 static PyObject *finish(Source *source, int status) {
     PyObject *tensor = status < 0 ? NULL : tensor_from_source(source);
@@ -9,94 +10,98 @@ static PyObject *finish(Source *source, int status) {
     return tensor;
 }
 
-PyObject *core_read(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *object, *protocol, *stream = NULL;
-    if (!PyArg_UnpackTuple(arguments, "read", 2, 3, &object, &protocol, &stream)) return NULL;
+static PyObject *read_by(int (*read)(Source *, PyObject *), PyObject *object) {
+    Source source;
+    source_init(&source);
+    return finish(&source, read(&source, object));
+}
+
+static PyObject *core_read_buffer(PyObject *Py_UNUSED(module), PyObject *object) {
+    return read_by(read_buffer, object);
+}
+
+static PyObject *core_read_ndarray(PyObject *Py_UNUSED(module), PyObject *object) {
+    return read_by(read_ndarray, object);
+}
+
+static PyObject *core_read_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule, *producer, *stream = NULL;
+    if (!PyArg_UnpackTuple(arguments, "read_capsule", 2, 3, &capsule, &producer, &stream))
+        return NULL;
     Source source;
     source_init(&source);
     source.stream = Py_XNewRef(stream);
-    if (PyUnicode_Check(protocol)) {
-        const bool is_buffer = !PyUnicode_CompareWithASCIIString(protocol, "buffer");
-        return finish(&source, (is_buffer ? read_buffer : read_ndarray)(&source, object));
-    }
-    const sw_dl_api *api = exchange_api_from(protocol);
-    const int status = api ? read_exchange(&source, object, api)
-                           : read_produced_capsule(&source, protocol, object);
+    const int status = read_produced_capsule(&source, capsule, producer);
     if (status == 0 && source.view.device.device_type == SW_DL_CUDA && !source.stream)
         source.marks |= MARK_NO_STREAM;
     return finish(&source, status);
 }
 
-PyObject *core_keeper_of(PyObject *Py_UNUSED(module), PyObject *holder) {
+static PyObject *core_base_of(PyObject *Py_UNUSED(module), PyObject *holder) {
     if (Py_IS_TYPE(holder, &TensorType)) holder = (PyObject *)((Tensor *)holder)->owner;
     return Py_NewRef(or_none(Py_IS_TYPE(holder, &OwnerType) ? ((Owner *)holder)->object : NULL));
 }
 
-int parse_extents(PyObject *tuple, const char *name, int64_t *extents) {
-    sw_error error;
-    if (!PyTuple_Check(tuple)) {
-        sw_fail(&error, "%s is no tuple", name);
-        return raise_malformed(&error);
-    }
-    if (!sw_check_rank(PyTuple_GET_SIZE(tuple), &error)) return raise_malformed(&error);
-    for (Py_ssize_t axis = 0; axis < PyTuple_GET_SIZE(tuple); axis++) {
-        int overflow;
-        extents[axis] = PyLong_AsLongLongAndOverflow(PyTuple_GET_ITEM(tuple, axis), &overflow);
-        if (extents[axis] == -1 && PyErr_Occurred()) return -1;
-        if (!overflow) continue;
-        sw_fail(&error, "%s[%zd] overflows 64 bits", name, axis);
-        return raise_malformed(&error);
-    }
-    return (int)PyTuple_GET_SIZE(tuple);
-}
+enum { ADDRESS, SHAPE, STRIDES, DTYPE, BASE, ACCESS, MARKS, ELEMENT, DEVICE, STREAM };
 
-static int parse_place(Source *source, PyObject *device, PyObject *stream) {
-    sw_dl_device place;
-    sw_error error;
-    if (!PyArg_Parse(device, "(ii)", &place.device_type, &place.device_id)) return -1;
-    if (stream != Py_None) source->stream = Py_NewRef(stream);
-    return sw_view_set_device(&source->view, place, &error) ? 0 : raise_malformed(&error);
-}
+static Signature description = {.required = 4,
+                                .spellings = {"address", "shape", "strides", "dtype", "base",
+                                              "access", "marks", "element", "device", "stream"}};
 
-// describe(address, shape, strides, dtype, keeper, access, marks, element[, device, stream])
-static int parse_description(Source *source, PyObject *const *arguments) {
-    sw_view *view = &source->view;
+static int parse_layout(sw_view *view, PyObject *const *values) {
     sw_error error;
-    const bool has_strides = arguments[2] != Py_None;
-    if ((view->ndim = parse_extents(arguments[1], "shape", view->shape)) < 0) return -1;
+    const bool has_strides = values[STRIDES] != Py_None;
+    if ((view->ndim = parse_extents(values[SHAPE], "shape", view->shape)) < 0) return -1;
     const int strides =
-        has_strides ? parse_extents(arguments[2], "strides", view->strides) : view->ndim;
+        has_strides ? parse_extents(values[STRIDES], "strides", view->strides) : view->ndim;
     if (strides < 0) return -1;
     if (strides != view->ndim) {
         sw_fail(&error, "strides has %d entries, and shape has %d", strides, view->ndim);
-        return raise_malformed(&error);
+        return raise_error(&error);
     }
-    view->data = (char *)PyLong_AsSize_t(arguments[0]);
+    view->data = (char *)PyLong_AsSize_t(values[ADDRESS]);
     if (PyErr_Occurred()) return -1;
-    view->dtype = (sw_dtype)(PyLong_AsSize_t(arguments[3]) % SW_DTYPE_COUNT);
-    source->access = (Access)(PyLong_AsSize_t(arguments[5]) & 3);
-    source->marks = (uint16_t)PyLong_AsSize_t(arguments[6]);
+    view->dtype = (sw_dtype)(PyLong_AsSize_t(values[DTYPE]) % SW_DTYPE_COUNT);
     if (PyErr_Occurred()) return -1;
-    if (arguments[7] != Py_None) source->element = Py_NewRef(arguments[7]);
-    if (!sw_view_validate(view, has_strides, &error)) return raise_malformed(&error);
-    return source_keep(source, arguments[4]);
+    return sw_view_validate(view, has_strides, &error) ? 0 : raise_error(&error);
 }
 
-PyObject *core_describe(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
-    if (count != 8 && count != 10)
-        return PyErr_Format(PyExc_TypeError, "describe() takes 8 or 10 arguments");
+static int parse_device(sw_view *view, PyObject *pair) {
+    sw_dl_device device;
+    sw_error error;
+    if (!PyArg_Parse(pair, "(ii)", &device.device_type, &device.device_id)) return -1;
+    return sw_view_set_device(view, device, &error) ? 0 : raise_error(&error);
+}
+
+static int parse_description(Source *source, PyObject *const *values) {
+    if (values[DEVICE] && parse_device(&source->view, values[DEVICE]) < 0) return -1;
+    if (parse_layout(&source->view, values) < 0) return -1;
+    if (values[ACCESS]) source->access = (Access)(PyLong_AsSize_t(values[ACCESS]) & 3);
+    if (values[MARKS]) source->marks = (unsigned)PyLong_AsSize_t(values[MARKS]);
+    source->element = Py_XNewRef(values[ELEMENT]);
+    source->stream = Py_XNewRef(values[STREAM]);
+    return PyErr_Occurred() ? -1 : source_keep(source, or_none(values[BASE]));
+}
+
+static PyObject *core_describe(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                               Py_ssize_t count, PyObject *keywords) {
+    PyObject *values[MAX_PARAMETERS] = {0};
+    if (signature_bind(&description, values, arguments, count, keywords) < 0) return NULL;
     Source source;
     source_init(&source);
-    const int status = count == 10 ? parse_place(&source, arguments[8], arguments[9]) : 0;
-    return finish(&source, status < 0 ? -1 : parse_description(&source, arguments));
+    return finish(&source, parse_description(&source, values));
 }
 
-PyObject *core_allocate(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *core_allocate(PyObject *Py_UNUSED(module), PyObject *arguments,
+                               PyObject *keywords) {
+    static char *names[] = {"shape", "dtype", "alignment", "zeroed", NULL};
     PyObject *shape;
     unsigned dtype;
     Py_ssize_t alignment;
-    int zeroed;
-    if (!PyArg_ParseTuple(arguments, "OInp", &shape, &dtype, &alignment, &zeroed)) return NULL;
+    int zeroed = false;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OIn|$p", names, &shape, &dtype,
+                                     &alignment, &zeroed))
+        return NULL;
     Source source;
     source_init(&source);
     source.view.dtype = (sw_dtype)(dtype % SW_DTYPE_COUNT);
@@ -104,4 +109,17 @@ PyObject *core_allocate(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (source.view.ndim >= 0)
         source.owner = owner_allocate(&source.view, (size_t)alignment, zeroed);
     return finish(&source, source.owner ? 0 : -1);
+}
+
+int add_describe_functions(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"read_buffer", core_read_buffer, METH_O, NULL},
+        {"read_ndarray", core_read_ndarray, METH_O, NULL},
+        {"read_capsule", core_read_capsule, METH_VARARGS, NULL},
+        {"describe", AS_METHOD(core_describe), METH_FASTCALL | METH_KEYWORDS, NULL},
+        {"allocate", AS_METHOD(core_allocate), METH_VARARGS | METH_KEYWORDS, NULL},
+        {"base_of", core_base_of, METH_O, NULL},
+        {0},
+    };
+    return signature_start(&description) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

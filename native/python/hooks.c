@@ -4,6 +4,14 @@ enum { CACHE_LIMIT = 1024 };
 
 PyObject *hooks;
 
+PyObject *call_hook_with_keywords(const char *name, PyObject *keywords) {
+    PyObject *hook = keywords ? PyObject_GetAttrString(hooks, name) : NULL;
+    PyObject *result = hook ? PyObject_VectorcallDict(hook, NULL, 0, keywords) : NULL;
+    Py_XDECREF(hook);
+    Py_XDECREF(keywords);
+    return result;
+}
+
 PyObject *raise_returned(PyObject *error) {
     if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -19,18 +27,22 @@ PyObject *reword_failure(const char *name, PyObject *subject) {
     return raise_returned(CALL_HOOK(name, "ON", subject, PyErr_GetRaisedException()));
 }
 
-int raise_malformed(const sw_error *error) {
-    raise_returned(CALL_HOOK("malformed", "s", error->message));
+int raise_error(const sw_error *error) {
+    raise_returned(CALL_HOOK("failed", "iy", error->code, error->message));
     return -1;
+}
+
+PyObject *cache_add(PyObject *cache, PyObject *key, PyObject *value) {
+    if (!value) return NULL;
+    if (PyDict_Size(cache) >= CACHE_LIMIT) PyDict_Clear(cache);
+    if (PyDict_SetItem(cache, key, value) < 0) Py_CLEAR(value);
+    return value;
 }
 
 PyObject *look_up(PyObject *cache, PyObject *key, const char *name) {
     PyObject *value;
     if (PyDict_GetItemRef(cache, key, &value)) return value;
-    value = CALL_HOOK(name, "(O)", key);
-    if (PyDict_Size(cache) >= CACHE_LIMIT) PyDict_Clear(cache);
-    if (value && PyDict_SetItem(cache, key, value) < 0) Py_CLEAR(value);
-    return value;
+    return cache_add(cache, key, CALL_HOOK(name, "(O)", key));
 }
 
 PyObject *tuple_of_extents(const int64_t *extents, int count) {
@@ -45,8 +57,20 @@ PyObject *tuple_of_extents(const int64_t *extents, int count) {
     return tuple;
 }
 
-PyObject *sight_of(const sw_view *view) {
-    PyObject *shape = tuple_of_extents(view->shape, view->ndim);
-    PyObject *strides = shape ? tuple_of_extents(view->strides, view->ndim) : NULL;
-    return Py_BuildValue("KNN", (unsigned long long)(uintptr_t)view->data, shape, strides);
+int parse_extents(PyObject *tuple, const char *name, int64_t *extents) {
+    sw_error error;
+    if (!PyTuple_Check(tuple)) {
+        sw_fail(&error, "%s is no tuple", name);
+        return raise_error(&error);
+    }
+    if (!sw_check_rank(PyTuple_GET_SIZE(tuple), &error)) return raise_error(&error);
+    for (Py_ssize_t axis = 0; axis < PyTuple_GET_SIZE(tuple); axis++) {
+        int overflow;
+        extents[axis] = PyLong_AsLongLongAndOverflow(PyTuple_GET_ITEM(tuple, axis), &overflow);
+        if (extents[axis] == -1 && PyErr_Occurred()) return -1;
+        if (!overflow) continue;
+        sw_fail(&error, "%s[%zd] overflows 64 bits", name, axis);
+        return raise_error(&error);
+    }
+    return (int)PyTuple_GET_SIZE(tuple);
 }

@@ -9,6 +9,9 @@ extern PyObject *hooks;
 
 #define CALL_HOOK(name, ...) PyObject_CallMethod(hooks, name, __VA_ARGS__)
 
+// For a hook that takes many values. It consumes `keywords`, a dict, which may be NULL on failure.
+PyObject *call_hook_with_keywords(const char *name, PyObject *keywords);
+
 // Raises the exception that a hook returned. Always returns NULL.
 PyObject *raise_returned(PyObject *error);
 
@@ -18,13 +21,16 @@ bool failure_pending(void);
 // Replaces a pending failure with what the hook `name(subject, failure)` returns.
 PyObject *reword_failure(const char *name, PyObject *subject);
 
-// Raises a ConversionError for a malformed tensor. Always returns -1.
-int raise_malformed(const sw_error *error);
+// Raises the ConversionError for one of the core's errors. Always returns -1.
+int raise_error(const sw_error *error);
 
-// `cache[key]`, filled by the hook `name(key)`. The cache is emptied when it grows large.
+// Stores `value`, and passes it on; it may be NULL. The cache is emptied when it grows large.
+PyObject *cache_add(PyObject *cache, PyObject *key, PyObject *value);
+
+// `cache[key]`, filled by the hook `name(key)`.
 PyObject *look_up(PyObject *cache, PyObject *key, const char *name);
 
 PyObject *tuple_of_extents(const int64_t *extents, int count);
 
-// The numbers that messages quote: the fields of Sight in _facts.py.
-PyObject *sight_of(const sw_view *view);
+// Reads a tuple of at most SW_MAX_RANK integers, and returns their count or -1.
+int parse_extents(PyObject *tuple, const char *name, int64_t *extents);

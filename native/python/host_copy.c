@@ -62,7 +62,7 @@ PyObject *core_copy_into(PyObject *Py_UNUSED(module), PyObject *arguments) {
         destination.ndim = source->ndim;
         destination.shape = source->shape;
         destination.strides = strides;
-        if (!sw_view_validate(&destination, false, &error)) return raise_malformed(&error), NULL;
+        if (!sw_view_validate(&destination, false, &error)) return raise_error(&error), NULL;
     }
     if (destination.device.device_type != SW_DL_CPU || source->device.device_type != SW_DL_CPU ||
         destination.traits & SW_BROADCAST || destination.ndim != source->ndim ||

@@ -3,11 +3,15 @@
 #include "convert.h"
 #include "hooks.h"
 #include "host_copy.h"
-#include "lend.h"
+#include "cuda_calls.h"
+#include "describe.h"
+#include "planned.h"
 #include "ndarray.h"
 #include "release.h"
-#include "tensor.h"
+#include "tensor_methods.h"
 #include "untraced.h"
+
+#include "../core/copy/dispatch.h"
 
 static Request view_request = {.copy = NO};
 
@@ -81,7 +85,7 @@ static PyObject *span(PyObject *module, PyObject *x) {
     return result;
 }
 
-static PyObject *read_as_it_is(PyObject *Py_UNUSED(module), PyObject *x) {
+static PyObject *read_raw(PyObject *Py_UNUSED(module), PyObject *x) {
     Source source;
     Reader *reader = reader_for(x);
     const int status = reader ? reader_read(reader, x, &source, &view_request) : -1;
@@ -103,7 +107,7 @@ static PyObject *has_buffer(PyObject *Py_UNUSED(module), PyObject *type) {
 
 static PyObject *install(PyObject *Py_UNUSED(module), PyObject *policy) {
     Py_XSETREF(hooks, Py_NewRef(policy));
-    Py_XSETREF(view_request.target, PyObject_GetAttrString(policy, "VIEW_TARGET"));
+    Py_XSETREF(view_request.target, (Target *)PyObject_GetAttrString(policy, "VIEW_TARGET"));
     return view_request.target ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -119,6 +123,7 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyObject *forget_lookups(PyObject *module, PyObject *unused) {
     readers_forget();
     requests_forget();
+    targets_forget();
     return forget_routes(module, unused);
 }
 
@@ -155,12 +160,9 @@ static PyMethodDef functions[] = {
     {"explain", AS_METHOD(explain), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"view", view, METH_O, view_doc},
     {"span", span, METH_O, NULL},
-    {"read", core_read, METH_VARARGS, NULL},
-    {"read_as_it_is", read_as_it_is, METH_O, NULL},
-    {"describe", AS_METHOD(core_describe), METH_FASTCALL, NULL},
+    {"read_raw", read_raw, METH_O, NULL},
     {"copy_into", core_copy_into, METH_VARARGS, NULL},
     {"unpack_bits", core_unpack_bits, METH_VARARGS, NULL},
-    {"keeper_of", core_keeper_of, METH_O, NULL},
     {"forget_lookups", forget_lookups, METH_NOARGS, NULL},
     {"is_exchange_api", is_exchange_api, METH_O, NULL},
     {"has_buffer", has_buffer, METH_O, NULL},
@@ -170,7 +172,6 @@ static PyMethodDef functions[] = {
     {"numpy_allocator", numpy_allocator, METH_VARARGS, NULL},
     {"set_numpy_allocator", set_numpy_allocator, METH_O, NULL},
     {"set_watching", set_watching, METH_O, NULL},
-    {"allocate", core_allocate, METH_VARARGS, NULL},
     {"forget_routes", forget_routes, METH_NOARGS, NULL},
     {"kernels", kernels, METH_NOARGS, NULL},
     {"use_kernel", use_kernel, METH_O, NULL},
@@ -194,19 +195,17 @@ static PyObject *dtype_table(void) {
 }
 
 static int fill(PyObject *module) {
-    PyTypeObject *types[] = {&TensorType, &ReaderType, &RouteType, &BatchType};
+    PyTypeObject *types[] = {&ReaderType, &RouteType, &TargetType, &PlannedTensorType, &BatchType};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0) return -1;
     }
-    PyObject *api = tensor_exchange_api(), *table = api ? dtype_table() : NULL;
-    const bool filled =
-        table && PyModule_AddFunctions(module, cuda_functions) == 0 &&
-        PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
-        PyDict_SetItemString(TensorType.tp_dict, "__dlpack_c_exchange_api__", api) == 0 &&
-        PyType_Ready(&OwnerType) == 0 && readers_start() == 0 && requests_start() == 0 &&
-        release_start() == 0;
-    PyType_Modified(&TensorType);
-    Py_XDECREF(api);
+    PyObject *table = dtype_table();
+    const bool filled = table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
+                        add_enums(module) == 0 && add_tensor_type(module) == 0 &&
+                        add_describe_functions(module) == 0 &&
+                        PyModule_AddFunctions(module, cuda_functions) == 0 &&
+                        PyType_Ready(&OwnerType) == 0 && readers_start() == 0 &&
+                        targets_start() == 0 && requests_start() == 0 && release_start() == 0;
     Py_XDECREF(table);
     return filled ? 0 : -1;
 }

@@ -3,7 +3,7 @@
 
 #include "hooks.h"
 #include "ndarray.h"
-#include "source.h"
+#include "protocols.h"
 
 enum { TYPE_NUMBERS = 1024 };
 
@@ -48,12 +48,12 @@ int read_ndarray(Source *source, PyObject *object) {
     view->data = PyArray_DATA(array);
     view->dtype = dtype_by_number[number] - 1;
     view->ndim = PyArray_NDIM(array);
-    if (!sw_check_rank(view->ndim, &error)) return raise_malformed(&error);
+    if (!sw_check_rank(view->ndim, &error)) return raise_error(&error);
     for (int axis = 0; axis < view->ndim; axis++) {
         view->shape[axis] = PyArray_DIM(array, axis);
         view->strides[axis] = PyArray_STRIDE(array, axis);
     }
-    if (!sw_view_validate(view, true, &error)) return raise_malformed(&error);
+    if (!sw_view_validate(view, true, &error)) return raise_error(&error);
 
     if (PyArray_ISBYTESWAPPED(array) && sw_itemsize(view->dtype) > 1) source->marks |= SW_BYTE_SWAP;
     if (!(flags & NPY_ARRAY_WRITEABLE) || flags & WARNS_ON_WRITE) source->access = ACCESS_READ_ONLY;

@@ -1,7 +1,6 @@
 #include "owner.h"
 
 #include "hooks.h"
-#include "lend.h"
 
 #include "../core/cuda/driver.h"
 
@@ -29,7 +28,7 @@ Owner *owner_new(PyObject *object) {
     owner->holds = HOLDS_NOTHING;
     owner->object = Py_XNewRef(object);
     owner->range.low = owner->range.high = 0;
-    owner->writable = owner->remembered = owner->is_fenced = false;
+    owner->writable = owner->is_tracked = owner->is_fenced = false;
     owner->weak_references = NULL;
     return owner;
 }
@@ -52,18 +51,18 @@ Owner *owner_allocate(sw_view *view, size_t alignment, bool zeroed) {
     return owner;
 }
 
-Owner *owner_remembering(Owner *parent, const sw_view *view) {
+Owner *owner_tracking_read_only(Owner *parent, const sw_view *view) {
     Owner *owner = owner_new((PyObject *)parent);
     if (!owner) return NULL;
     owner_set_range(owner, view, false);
-    owner->remembered = true;
+    owner->is_tracked = true;
     LOCK(&ranges_lock);
     read_only_ranges = sw_ranges_insert(read_only_ranges, &owner->range);
     UNLOCK(&ranges_lock);
     return owner;
 }
 
-bool is_remembered_read_only(const sw_view *view) {
+bool is_tracked_read_only(const sw_view *view) {
     LOCK(&ranges_lock);
     const bool found = sw_ranges_overlap(read_only_ranges, view->low, view->high);
     UNLOCK(&ranges_lock);
@@ -93,7 +92,7 @@ static void release(Owner *owner) {
     case HOLDS_VERSIONED: call_deleter(owner); break;
     case HOLDS_BUFFER: PyBuffer_Release(&owner->buffer); break;
     case HOLDS_BLOCK: sw_block_free(&owner->block); break;
-    case HOLDS_FENCE: set_fence(owner->fence); break;
+    case HOLDS_FENCE: owner->fence->start(owner->fence); break;
     }
     Py_XDECREF(owner->object);
     if (is_relaxed) sw_cuda_restore(mode);
@@ -103,7 +102,7 @@ static void release(Owner *owner) {
 static void owner_dealloc(PyObject *self) {
     Owner *owner = (Owner *)self;
     if (owner->weak_references) PyObject_ClearWeakRefs(self);
-    if (owner->remembered) {
+    if (owner->is_tracked) {
         LOCK(&ranges_lock);
         read_only_ranges = sw_ranges_remove(read_only_ranges, &owner->range);
         UNLOCK(&ranges_lock);

@@ -7,6 +7,11 @@
 #include "../core/ranges.h"
 #include "../core/view.h"
 
+// Lets go of an owner later, once a stream has done its work. streams.c makes them.
+typedef struct Deferral {
+    void (*start)(struct Deferral *);
+} Deferral;
+
 typedef struct Owner {
     PyObject_HEAD
     enum {
@@ -22,11 +27,11 @@ typedef struct Owner {
         sw_dl_versioned *versioned;
         Py_buffer buffer;
         sw_block block;
-        struct Fence *fence; // see lend.h
+        Deferral *fence;
     };
     PyObject *object; // held as well; may be NULL
     sw_range range;   // the addresses that are known to stay valid
-    bool writable, remembered;
+    bool writable, is_tracked;
     bool is_fenced; // it has been behind a fence, so its memory is on a GPU
     PyObject *weak_references;
     struct Owner *next_dying;
@@ -50,5 +55,5 @@ static inline bool owner_covers(const Owner *owner, const sw_view *view) {
 }
 
 // An owner of `parent` that, while it lives, marks the view's addresses as read-only.
-Owner *owner_remembering(Owner *parent, const sw_view *view);
-bool is_remembered_read_only(const sw_view *view);
+Owner *owner_tracking_read_only(Owner *parent, const sw_view *view);
+bool is_tracked_read_only(const sw_view *view);

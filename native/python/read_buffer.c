@@ -1,6 +1,6 @@
 // Reads the buffer protocol.
 #include "hooks.h"
-#include "source.h"
+#include "protocols.h"
 
 static char kind_of(const char *format) {
     if (format[0] == 'Z') return (format[1] == 'f' || format[1] == 'd') && !format[2] ? 'c' : 0;
@@ -50,14 +50,14 @@ int read_buffer(Source *source, PyObject *object) {
     sw_view *view = &source->view;
     sw_error error;
     if (read_format(source, buffer) < 0) return -1;
-    if (!sw_check_rank(buffer->ndim, &error)) return raise_malformed(&error);
+    if (!sw_check_rank(buffer->ndim, &error)) return raise_error(&error);
     view->data = buffer->buf;
     view->ndim = buffer->ndim;
     for (int axis = 0; axis < view->ndim; axis++) {
         view->shape[axis] = buffer->shape ? buffer->shape[axis] : buffer->len / buffer->itemsize;
         if (buffer->strides) view->strides[axis] = buffer->strides[axis];
     }
-    if (!sw_view_validate(view, buffer->strides != NULL, &error)) return raise_malformed(&error);
+    if (!sw_view_validate(view, buffer->strides != NULL, &error)) return raise_error(&error);
 
     source->access = buffer->readonly ? ACCESS_READ_ONLY : ACCESS_WRITABLE;
     owner_set_range(owner, view, !buffer->readonly);

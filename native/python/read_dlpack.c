@@ -1,8 +1,8 @@
 // Reads DLPack tensors: capsules of both kinds, and the C exchange API.
 #include "export.h"
 #include "hooks.h"
-#include "lend.h"
-#include "source.h"
+#include "streams.h"
+#include "protocols.h"
 
 static int read_owned(Source *source) {
     Owner *owner = source->owner;
@@ -10,12 +10,12 @@ static int read_owned(Source *source) {
     sw_error error;
     if (versioned && owner->versioned->version.major != SW_DL_MAJOR) {
         sw_fail(&error, "major version %u of DLPack is unknown", owner->versioned->version.major);
-        return raise_malformed(&error);
+        return raise_error(&error);
     }
     const uint64_t flags = versioned ? owner->versioned->flags : 0;
     const sw_dl_tensor *tensor =
         versioned ? &owner->versioned->dl_tensor : &owner->legacy->dl_tensor;
-    if (!sw_view_from_dlpack(&source->view, tensor, flags, &error)) return raise_malformed(&error);
+    if (!sw_view_from_dlpack(&source->view, tensor, flags, &error)) return raise_error(&error);
 
     source->access = !versioned                ? ACCESS_UNSTATED
                      : flags & SW_DL_READ_ONLY ? ACCESS_READ_ONLY
@@ -58,19 +58,6 @@ int read_bare_capsule(Source *source, PyObject *capsule) {
     if (read_owned(source) < 0) return -1;
     if (source->view.device.device_type != SW_DL_CPU) source->marks |= MARK_NO_STREAM;
     return 0;
-}
-
-void hand_back_capsule(Source *source) {
-    PyCapsule_SetName(source->capsule,
-                      source->claim->holds == HOLDS_VERSIONED ? VERSIONED_NAME : LEGACY_NAME);
-    source->claim->holds = HOLDS_NOTHING;
-
-    // Some capsules' destructors are Python code that would wipe out a pending exception, so the
-    // capsule must not die while the stack unwinds.
-    PyObject *error = PyErr_GetRaisedException();
-    if (!error) return;
-    if (PyObject_SetAttrString(error, "_capsule", source->capsule) < 0) PyErr_Clear();
-    PyErr_SetRaisedException(error);
 }
 
 // With no deleter, only the producer can be keeping the memory alive.
@@ -134,7 +121,7 @@ int read_exchange_unowned(Source *source, PyObject *object, const sw_dl_api *api
     sw_dl_tensor tensor;
     sw_error error;
     if (api->dltensor_from_py_object_no_sync(object, &tensor)) return exchange_failed();
-    if (!sw_view_from_dlpack(&source->view, &tensor, 0, &error)) return raise_malformed(&error);
+    if (!sw_view_from_dlpack(&source->view, &tensor, 0, &error)) return raise_error(&error);
     return ask_for_stream(source, api);
 }
 

@@ -1,7 +1,7 @@
 #include "reader.h"
 
+#include "arguments.h"
 #include "hooks.h"
-#include "tensor.h"
 
 static PyObject *readers;  // type -> Reader or None
 static PyObject *tag_name; // of the attribute that holds a weak reference to an Owner
@@ -31,7 +31,7 @@ enum { FAILED = -1, READ = 0, DECLINED = 1 };
 
 static PyObject *ask(const Guard *guard, PyObject *object) {
     PyObject *question = guard->question;
-    if (guard->arguments != Py_None)
+    if (guard->arguments)
         return PyObject_Vectorcall(question, &PyTuple_GET_ITEM(guard->arguments, 0),
                                    PyTuple_GET_SIZE(guard->arguments), NULL);
     if (Py_TYPE(question)->tp_descr_set)
@@ -79,11 +79,11 @@ static int hold_storage(const Reader *reader, PyObject *object, Source *source) 
 
 static int read_by_protocol(const Reader *reader, PyObject *object, Source *source) {
     switch (reader->protocol) {
-    case BY_TENSOR: return read_tensor(source, object);
-    case BY_CAPSULE: return read_bare_capsule(source, object);
-    case BY_NDARRAY: return read_ndarray(source, object);
-    case BY_BUFFER: return read_buffer(source, object);
-    case BY_EXCHANGE:
+    case PROTOCOL_TENSOR: return read_tensor(source, object);
+    case PROTOCOL_CAPSULE: return read_bare_capsule(source, object);
+    case PROTOCOL_NDARRAY: return read_ndarray(source, object);
+    case PROTOCOL_BUFFER: return read_buffer(source, object);
+    case PROTOCOL_EXCHANGE_API:
         return (reader->storage ? read_exchange_unowned : read_exchange)(source, object,
                                                                          reader->api);
     default: return DECLINED;
@@ -97,12 +97,12 @@ static int read_fast(const Reader *reader, PyObject *object, Source *source) {
     return outcome;
 }
 
-static int read_carefully(const Reader *reader, PyObject *object, Source *source,
-                          const Request *request) {
-    PyObject *tensor = PyObject_CallOneArg(reader->careful, object);
+static int read_by_fallback(const Reader *reader, PyObject *object, Source *source,
+                            const Request *request) {
+    PyObject *tensor = PyObject_CallOneArg(reader->fallback, object);
     if (tensor && !Py_IS_TYPE(tensor, &TensorType))
-        tensor = CALL_HOOK("export_for", "NOOO", tensor, request_target(request, TARGET_FRAMEWORK),
-                           or_none(request->device), or_none(request->stream));
+        tensor = CALL_HOOK("export_for", "NOOO", tensor, request->target->adapter,
+                           or_none(request->target->device), or_none(request->stream));
     if (!tensor) return FAILED;
     const int outcome = read_tensor(source, tensor);
     Py_DECREF(tensor);
@@ -140,11 +140,11 @@ int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning) {
 int reader_read(Reader *reader, PyObject *object, Source *source, const Request *request) {
     source_init(source);
     int outcome = read_fast(reader, object, source);
-    if (outcome != READ && reader->careful && (outcome == DECLINED || failure_pending())) {
+    if (outcome != READ && reader->fallback && (outcome == DECLINED || failure_pending())) {
         PyErr_Clear();
         source_clear(source, false);
         source_init(source);
-        outcome = read_carefully(reader, object, source, request);
+        outcome = read_by_fallback(reader, object, source, request);
     }
     if (outcome == READ && reader->tagged) outcome = rejoin_by_tag(reader, object, source);
     if (outcome != READ) {
@@ -156,7 +156,7 @@ int reader_read(Reader *reader, PyObject *object, Source *source, const Request 
     const bool says_nothing =
         source->access == ACCESS_IMMUTABLE || source->access == ACCESS_UNSTATED;
     if (!says_nothing) return 0;
-    if (is_remembered_read_only(&source->view)) {
+    if (is_tracked_read_only(&source->view)) {
         if (source->access == ACCESS_IMMUTABLE) source->marks |= MARK_ALSO_IMMUTABLE;
         source->access = ACCESS_READ_ONLY;
     }
@@ -165,51 +165,52 @@ int reader_read(Reader *reader, PyObject *object, Source *source, const Request 
     return 0;
 }
 
-static int parse_protocol(Reader *reader, PyObject *protocol) {
-    static const char *const names[] = {[BY_TENSOR] = "tensor",
-                                        [BY_CAPSULE] = "capsule",
-                                        [BY_NDARRAY] = "ndarray",
-                                        [BY_BUFFER] = "buffer"};
-    for (Protocol by = BY_TENSOR; by <= BY_BUFFER; by++) {
-        if (PyUnicode_Check(protocol) && !PyUnicode_CompareWithASCIIString(protocol, names[by]))
-            reader->protocol = by;
+static int parse_guards(Reader *self, PyObject *guards) {
+    if (PyTuple_GET_SIZE(guards) > MAX_GUARDS) {
+        PyErr_Format(PyExc_ValueError, "a reader has at most %d guards", MAX_GUARDS);
+        return -1;
     }
-    reader->api = exchange_api_from(protocol);
-    if (reader->api && (!reader->storage || reader->api->dltensor_from_py_object_no_sync))
-        reader->protocol = BY_EXCHANGE;
+    for (; self->guard_count < PyTuple_GET_SIZE(guards); self->guard_count++) {
+        PyObject *guard = PyTuple_GET_ITEM(guards, self->guard_count);
+        self->guards[self->guard_count] = (Guard){
+            .question = field_of(guard, "question"),
+            .expected = or_none(field_of(guard, "expected")),
+            .arguments = field_of(guard, "arguments"),
+            .dtypes = (unsigned)integer_field_of(guard, "dtypes"),
+        };
+    }
+    return PyErr_Occurred() ? -1 : 0;
+}
 
-    const bool may_decline =
-        reader->protocol == BY_NOTHING || reader->guard_count || reader->storage;
-    if (reader->careful || !may_decline) return 0;
-    PyErr_SetString(PyExc_ValueError, "this reader needs a careful function");
-    return -1;
+static int parse_storage(Reader *self, PyObject *storage) {
+    self->storage = field_of(storage, "of");
+    self->storage_address = field_of(storage, "address");
+    self->storage_size = field_of(storage, "size");
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"framework", "protocol",  "careful", "guards",
-                            "storage",   "immutable", "tagged",  NULL};
+    static char *names[] = {"adapter", "protocol",  "api",    "fallback", "guards",
+                            "storage", "immutable", "tagged", NULL};
     Reader *self = (Reader *)type->tp_alloc(type, 0);
-    PyObject *protocol = Py_None, *guards = NULL;
-    if (!self || !PyArg_ParseTupleAndKeywords(
-                     arguments, keywords, "O|$OOO!(OOO)pp", names, &self->framework, &protocol,
-                     &self->careful, &PyTuple_Type, &guards, &self->storage, &self->storage_address,
-                     &self->storage_size, &self->immutable, &self->tagged))
+    PyObject *api = Py_None, *guards = NULL, *storage = NULL;
+    if (!self ||
+        !PyArg_ParseTupleAndKeywords(arguments, keywords, "O|$iOOO!Opp", names, &self->adapter,
+                                     &self->protocol, &api, &self->fallback, &PyTuple_Type, &guards,
+                                     &storage, &self->immutable, &self->tagged))
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());
-    if (!self->arguments) goto failed;
-
-    if (guards && PyTuple_GET_SIZE(guards) > MAX_GUARDS) {
-        PyErr_Format(PyExc_ValueError, "a reader has at most %d guards", MAX_GUARDS);
+    if (!self->arguments || (guards && parse_guards(self, guards) < 0) ||
+        (storage && parse_storage(self, storage) < 0))
         goto failed;
-    }
-    for (; guards && self->guard_count < PyTuple_GET_SIZE(guards); self->guard_count++) {
-        Guard *guard = &self->guards[self->guard_count];
-        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(guards, self->guard_count), "OOOI", &guard->question,
-                              &guard->arguments, &guard->expected, &guard->dtypes))
-            goto failed;
-    }
-    if (parse_protocol(self, protocol) == 0) return (PyObject *)self;
+
+    self->api = exchange_api_from(api);
+    const bool has_api = self->api && (!storage || self->api->dltensor_from_py_object_no_sync);
+    if (self->protocol == PROTOCOL_EXCHANGE_API && !has_api) self->protocol = PROTOCOL_NONE;
+    const bool may_decline = self->protocol == PROTOCOL_NONE || self->guard_count || storage;
+    if (self->fallback || !may_decline) return (PyObject *)self;
+    PyErr_SetString(PyExc_ValueError, "this reader needs a fallback");
 failed:
     Py_XDECREF(self);
     return NULL;

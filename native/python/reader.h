@@ -1,15 +1,12 @@
-// How to read one Python type: a fast protocol and its guards, as data, and a careful fallback.
+// How to read one Python type: a fast protocol and its guards, as data, and a fallback in Python.
 #pragma once
 
 #include "request.h"
-#include "source.h"
+#include "protocols.h"
 
 enum { MAX_GUARDS = 8 };
 
-typedef enum { BY_NOTHING, BY_TENSOR, BY_CAPSULE, BY_NDARRAY, BY_BUFFER, BY_EXCHANGE } Protocol;
-
-// Passes if `question` gives the expected object. It is a function of the tensor, a data descriptor
-// of its type or, with `arguments`, a function of those.
+// The fields of a Guard, which adapter.py describes.
 typedef struct {
     PyObject *question, *arguments, *expected;
     unsigned dtypes; // a bit for each dtype that needs the guard
@@ -18,14 +15,13 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     PyObject *arguments; // keeps everything below alive
-    PyObject *framework; // None, unless the type is that framework's tensor
+    PyObject *adapter;   // None, unless the type is that framework's tensor
     Protocol protocol;
     const sw_dl_api *api;
-    PyObject *careful; // gives a Tensor, when the protocol fails or a guard does not pass
+    PyObject *fallback; // gives a Tensor, when the protocol fails or a guard does not pass
     int guard_count;
     Guard guards[MAX_GUARDS];
-    // Three functions: the tensor's for the object that holds its memory, and that object's for the
-    // address and size of the memory. NULL if the tensor holds it.
+    // The fields of a Storage; NULL if the tensor itself holds its memory.
     PyObject *storage, *storage_address, *storage_size;
     int immutable, tagged;
 } Reader;
@@ -47,13 +43,3 @@ int reader_read(Reader *reader, PyObject *object, Source *source, const Request 
 
 // Notes on a new result whose memory it is, for when it comes back as a source.
 int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning);
-
-// In describe.c. Each returns a Tensor.
-PyObject *core_allocate(PyObject *module, PyObject *arguments);
-PyObject *core_read(PyObject *module, PyObject *arguments);
-PyObject *core_describe(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-
-PyObject *core_keeper_of(PyObject *module, PyObject *holder);
-
-// Reads a tuple of at most SW_MAX_RANK integers, and returns their count or -1.
-int parse_extents(PyObject *tuple, const char *name, int64_t *extents);

@@ -1,8 +1,9 @@
 #include "route.h"
 
+#include "arguments.h"
 #include "hooks.h"
 
-// Everything that a decision may depend on: the Facts of _facts.py. The small ones are a byte each,
+// Everything that a decision may depend on: the Facts of facts.py. The small ones are a byte each,
 // packed in registers, since bytes stored one by one would stall the loads that compare them.
 typedef struct {
     PyObject *source, *target, *element, *wanted_dtype;
@@ -54,8 +55,8 @@ static uint8_t headroom_of(const sw_view *view) {
 static Key key_of(const Source *source, const Reader *reader, const Request *request, bool moves) {
     const sw_view *view = &source->view;
     return (Key){
-        .source = reader->framework,
-        .target = request_target(request, TARGET_FRAMEWORK),
+        .source = reader->adapter,
+        .target = request->target->adapter,
         .element = source->element ? source->element : Py_None,
         .wanted_dtype = request->dtype ? request->dtype : Py_None,
         .layout = PUT(DTYPE, view->dtype) | PUT(DEVICE_TYPE, view->device.device_type) |
@@ -65,7 +66,7 @@ static Key key_of(const Source *source, const Reader *reader, const Request *req
                   PUT(TRAITS, view->traits),
         .options = PUT(ACCESS, source->access) | PUT(MARKS, source->marks) |
                    PUT(COPY, request->copy) | PUT(WRITABLE, request->writable) |
-                   PUT(DESTINATION, request->destination.device_type) |
+                   PUT(DESTINATION, request->target->destination.device_type) |
                    PUT(SETTING, request->setting) |
                    PUT(SWITCHES, request->in_tree * IN_TREE | moves * MOVES |
                                      (request->stream ? HAS_STREAM : 0)),
@@ -87,15 +88,30 @@ static Entry *set_of(const Key *key) {
 static Route *ask_planner(const Key *key) {
     const uint64_t layout = key->layout, options = key->options;
     const int switches = GET(SWITCHES, options);
-    return (Route *)CALL_HOOK(
-        "find_route", "OOOOiiiiiiiiiOOiiNNN", key->source, key->target, key->element,
-        key->wanted_dtype, (int)(layout >> 8 * TRAITS), GET(DTYPE, layout),
-        GET(DEVICE_TYPE, layout), GET(NDIM, layout), 1 << GET(ALIGNMENT_LOG2, layout),
-        GET(DENSE_TAIL, layout), (1 << GET(HEADROOM_LOG2, layout)) / 2, GET(ACCESS, options),
-        (int)(options >> 8 * MARKS), choice_object(GET(COPY, options)),
-        choice_object(GET(WRITABLE, options)), GET(DESTINATION, options), GET(SETTING, options),
-        PyBool_FromLong(switches & IN_TREE), PyBool_FromLong(switches & MOVES),
-        PyBool_FromLong(switches & HAS_STREAM));
+    // clang-format off
+    return (Route *)call_hook_with_keywords("find_route", Py_BuildValue(
+        "{sO sO si si sO si si si si si si si sO sO sO si si sN sN sN}",
+        "source", key->source,
+        "target", key->target,
+        "dtype", GET(DTYPE, layout),
+        "access", GET(ACCESS, options),
+        "element", key->element,
+        "marks", (int)(options >> 8 * MARKS),
+        "device_type", GET(DEVICE_TYPE, layout),
+        "ndim", GET(NDIM, layout),
+        "traits", (int)(layout >> 8 * TRAITS),
+        "alignment", 1 << GET(ALIGNMENT_LOG2, layout),
+        "dense_tail", GET(DENSE_TAIL, layout),
+        "widest_item", (1 << GET(HEADROOM_LOG2, layout)) / 2,
+        "wanted", key->wanted_dtype,
+        "copy", choice_object(GET(COPY, options)),
+        "writable", choice_object(GET(WRITABLE, options)),
+        "destination", GET(DESTINATION, options),
+        "setting", GET(SETTING, options),
+        "in_tree", PyBool_FromLong(switches & IN_TREE),
+        "moves", PyBool_FromLong(switches & MOVES),
+        "has_stream", PyBool_FromLong(switches & HAS_STREAM)));
+    // clang-format on
 }
 
 static Route *cached_route(const Key *key) {
@@ -140,50 +156,37 @@ PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)
     Py_RETURN_NONE;
 }
 
-// None is a Tensor, an ellipsis the source itself, a dtype index a legacy capsule so labelled, an
-// exchange API's capsule that API, and anything else a NumPy array with that dtype.
-static void parse_carrier(Route *self, PyObject *carrier) {
-    if (carrier == Py_None) {
-        self->carrier = AS_TENSOR;
-    } else if (carrier == Py_Ellipsis) {
-        self->carrier = AS_SOURCE;
-    } else if (PyLong_Check(carrier)) {
-        self->carrier = AS_CAPSULE;
-        self->carried_as = (sw_dtype)(PyLong_AsUnsignedLongMask(carrier) % SW_DTYPE_COUNT);
-    } else if ((self->api = exchange_api_from(carrier))) {
-        self->carrier = AS_EXCHANGE;
-    } else {
-        self->carrier = AS_NDARRAY;
-        self->descriptor = carrier;
-    }
+static int parse_handover(Handover *handover, PyObject *record) {
+    *handover = (Handover){
+        .protocol = (Protocol)integer_field_of(record, "protocol"),
+        .descriptor = field_of(record, "descriptor"),
+        .api = exchange_api_from(or_none(field_of(record, "api"))),
+        .label = (sw_dtype)((unsigned long)integer_field_of(record, "label") % SW_DTYPE_COUNT),
+        .finish = field_of(record, "finish"),
+        .current_stream = field_of(record, "current_stream"),
+        .result_reader = (Reader *)field_of(record, "result_reader"),
+    };
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 static PyObject *route_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"decision",      "step",   "dtype",          "access",
-                            "alignment",     "ties",   "remembers",      "warns",
-                            "is_copy",       "tail",   "carrier",        "finish",
-                            "result_reader", "copier", "current_stream", NULL};
+    static char *names[] = {
+        "decision", "step",    "dtype", "access",    "alignment", "ties",   "tracks_read_only",
+        "warns",    "is_copy", "tail",  "otherwise", "handover",  "copier", NULL};
     Route *self = (Route *)type->tp_alloc(type, 0);
-    PyObject *tail = Py_None, *extents, *carrier = Py_None, *finish = Py_None, *reader = Py_None;
-    PyObject *copier = Py_None, *current_stream = Py_None;
-    if (!self || !PyArg_ParseTupleAndKeywords(arguments, keywords, "Oi|$iinppppOOOOOO", names,
-                                              &self->decision, &self->step, &self->dtype,
-                                              &self->access, &self->alignment, &self->ties,
-                                              &self->remembers, &self->warns, &self->is_copy, &tail,
-                                              &carrier, &finish, &reader, &copier, &current_stream))
+    PyObject *tail = NULL, *handover = NULL, *copier = Py_None;
+    if (!self ||
+        !PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "Oi|$iinppppOO!OO", names, &self->decision, &self->step,
+            &self->dtype, &self->access, &self->alignment, &self->ties, &self->tracks_read_only,
+            &self->warns, &self->is_copy, &tail, &RouteType, &self->otherwise, &handover, &copier))
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());
-    if (!self->arguments) goto failed;
-    if (tail != Py_None &&
-        (!PyArg_ParseTuple(tail, "OO!", &extents, &RouteType, &self->otherwise) ||
-         (self->tail_ndim = parse_extents(extents, "tail", self->tail)) < 0))
+    if (!self->arguments || (handover && parse_handover(&self->handover, handover) < 0) ||
+        (tail && (self->tail_ndim = parse_extents(tail, "tail", self->tail)) < 0))
         goto failed;
-    parse_carrier(self, carrier);
-    self->finish = finish == Py_None ? NULL : finish;
     self->copier = copier == Py_None ? NULL : copier;
-    self->current_stream = current_stream == Py_None ? NULL : current_stream;
-    self->result_reader = Py_IS_TYPE(reader, &ReaderType) ? (Reader *)reader : NULL;
     return (PyObject *)self;
 failed:
     Py_XDECREF(self);

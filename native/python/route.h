@@ -4,10 +4,16 @@
 #include "reader.h"
 #include "request.h"
 
-// Mirrored by Step in _routes.py.
-typedef enum { STEP_RETURN, STEP_SHARE, STEP_COPY, STEP_REFUSE } Step;
-
-typedef enum { AS_TENSOR, AS_CAPSULE, AS_NDARRAY, AS_EXCHANGE, AS_SOURCE } Carrier;
+// The fields of a Handover, which backend.py describes.
+typedef struct {
+    Protocol protocol;
+    PyObject *descriptor;
+    const sw_dl_api *api;
+    sw_dtype label;
+    PyObject *finish;
+    PyObject *current_stream;
+    Reader *result_reader;
+} Handover;
 
 typedef struct Route {
     PyObject_HEAD
@@ -17,22 +23,15 @@ typedef struct Route {
     sw_dtype dtype;
     Access access;
     size_t alignment;
-    int ties, remembers, warns, is_copy;
+    int ties, tracks_read_only, warns, is_copy;
     PyObject *copier; // (Tensor, device, stream) -> Tensor; NULL if the host's engine can do it.
-                      // With AS_SOURCE, what it returns is the result.
-    PyObject *current_stream; // (device number) -> the target's; NULL if it has none
+                      // If the handover has no protocol, what it returns is the result.
+    Handover handover;
 
     // The last axes must have these extents; if not, `otherwise` is the route.
     int tail_ndim;
     int64_t tail[SW_MAX_RANK];
     struct Route *otherwise;
-
-    Carrier carrier;
-    PyObject *descriptor;  // AS_NDARRAY
-    const sw_dl_api *api;  // AS_EXCHANGE
-    sw_dtype carried_as;   // AS_CAPSULE
-    PyObject *finish;      // (carrier, device) -> result; NULL if the carrier is the result
-    Reader *result_reader; // NULL if results need no tag
 } Route;
 
 extern PyTypeObject RouteType;

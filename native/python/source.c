@@ -1,6 +1,6 @@
 #include "source.h"
 
-#include "tensor.h"
+#include "export.h"
 
 void source_init(Source *source) {
     source->view.shape = source->extents;
@@ -11,6 +11,19 @@ void source_init(Source *source) {
     source->element = source->stream = source->capsule = NULL;
     source->owner = source->claim = NULL;
     source->returning = false;
+}
+
+static void hand_back_capsule(Source *source) {
+    PyCapsule_SetName(source->capsule,
+                      source->claim->holds == HOLDS_VERSIONED ? VERSIONED_NAME : LEGACY_NAME);
+    source->claim->holds = HOLDS_NOTHING;
+
+    // Some capsules' destructors are Python code that would wipe out a pending exception, so the
+    // capsule must not die while the stack unwinds.
+    PyObject *error = PyErr_GetRaisedException();
+    if (!error) return;
+    if (PyObject_SetAttrString(error, "_capsule", source->capsule) < 0) PyErr_Clear();
+    PyErr_SetRaisedException(error);
 }
 
 void source_clear(Source *source, bool used) {
@@ -30,10 +43,35 @@ bool source_rejoin(Source *source, PyObject *candidate) {
     return true;
 }
 
-int source_keep(Source *source, PyObject *keeper) {
-    if (source_rejoin(source, keeper)) return 0;
-    source->owner = owner_new(keeper);
+int source_keep(Source *source, PyObject *base) {
+    if (source_rejoin(source, base)) return 0;
+    source->owner = owner_new(base);
     if (!source->owner) return -1;
     owner_set_range(source->owner, &source->view, access_allows_writes(source->access));
+    return 0;
+}
+
+PyObject *tensor_from_source(const Source *source) {
+    Tensor *self =
+        (Tensor *)tensor_new(&source->view, source->owner, source->access, source->stream);
+    if (!self) return NULL;
+    self->marks = source->marks;
+    self->element = Py_XNewRef(source->element);
+    return (PyObject *)self;
+}
+
+int read_tensor(Source *source, PyObject *object) {
+    if (!Py_IS_TYPE(object, &TensorType)) {
+        PyErr_Format(PyExc_TypeError, "expected a strideway.Tensor, got %R", Py_TYPE(object));
+        return -1;
+    }
+    const Tensor *tensor = (Tensor *)object;
+    copy_view(&source->view, &tensor->view);
+    source->access = tensor->access;
+    source->marks = tensor->marks;
+    source->element = Py_XNewRef(tensor->element);
+    source->stream = Py_XNewRef(tensor->stream);
+    source->owner = (Owner *)Py_NewRef(tensor->owner);
+    source->returning = true;
     return 0;
 }

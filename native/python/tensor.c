@@ -1,10 +1,8 @@
 #include "tensor.h"
 
-#include "hooks.h"
-#include "lend.h"
+#include "streams.h"
 
-// Copies a view into `to`, whose shape and strides have their storage.
-static void copy_view(sw_view *to, const sw_view *from) {
+void copy_view(sw_view *to, const sw_view *from) {
     int64_t *shape = to->shape, *strides = to->strides;
     *to = *from;
     to->shape = shape;
@@ -31,31 +29,6 @@ PyObject *tensor_new(const sw_view *view, Owner *owner, Access access, PyObject 
     return (PyObject *)self;
 }
 
-PyObject *tensor_from_source(const Source *source) {
-    Tensor *self =
-        (Tensor *)tensor_new(&source->view, source->owner, source->access, source->stream);
-    if (!self) return NULL;
-    self->marks = source->marks;
-    self->element = Py_XNewRef(source->element);
-    return (PyObject *)self;
-}
-
-int read_tensor(Source *source, PyObject *object) {
-    if (!Py_IS_TYPE(object, &TensorType)) {
-        PyErr_Format(PyExc_TypeError, "expected a strideway.Tensor, got %R", Py_TYPE(object));
-        return -1;
-    }
-    const Tensor *tensor = (Tensor *)object;
-    copy_view(&source->view, &tensor->view);
-    source->access = tensor->access;
-    source->marks = tensor->marks;
-    source->element = Py_XNewRef(tensor->element);
-    source->stream = Py_XNewRef(tensor->stream);
-    source->owner = (Owner *)Py_NewRef(tensor->owner);
-    source->returning = true;
-    return 0;
-}
-
 static void tensor_dealloc(PyObject *object) {
     Tensor *self = (Tensor *)object;
     if (self->weak_references) PyObject_ClearWeakRefs(object);
@@ -65,122 +38,6 @@ static void tensor_dealloc(PyObject *object) {
     PyObject_Free(self);
 }
 
-#define GETTER(name, value)                                                                        \
-    static PyObject *get_##name(PyObject *object, void *Py_UNUSED(closure)) {                      \
-        const Tensor *self = (Tensor *)object;                                                     \
-        return value;                                                                              \
-    }
-
-GETTER(ptr, PyLong_FromVoidPtr(self->view.data))
-GETTER(shape, tuple_of_extents(self->view.shape, self->view.ndim))
-GETTER(strides, tuple_of_extents(self->view.strides, self->view.ndim))
-GETTER(dtype, PyUnicode_FromString(sw_dtypes[self->view.dtype].name))
-GETTER(device,
-       CALL_HOOK("device_name", "ii", self->view.device.device_type, self->view.device.device_id))
-GETTER(readonly, PyBool_FromLong(!access_allows_writes(self->access)))
-GETTER(nbytes, PyLong_FromLongLong(sw_view_nbytes(&self->view)))
-GETTER(array_interface, CALL_HOOK("array_interface", "(O)", self))
-GETTER(cuda_array_interface, CALL_HOOK("cuda_array_interface", "(O)", self))
-
-static PyObject *tensor_repr(PyObject *self) {
-    return CALL_HOOK("tensor_repr", "(O)", self);
-}
-
-static PyObject *tensor_array(PyObject *self, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"dtype", "copy", NULL};
-    PyObject *dtype = Py_None, *copy = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|OO:__array__", names, &dtype, &copy))
-        return NULL;
-    return CALL_HOOK("as_array", "OOO", self, dtype, copy);
-}
-
-static PyObject *tensor_dlpack_device(PyObject *self, PyObject *Py_UNUSED(argument)) {
-    const sw_dl_device device = ((Tensor *)self)->view.device;
-    return Py_BuildValue("ii", device.device_type, device.device_id);
-}
-
-static PyObject *tensor_reduce(PyObject *self, PyObject *protocol) {
-    return CALL_HOOK("reduce_tensor", "OO", self, protocol);
-}
-
-// A pickle calls the class, so that it names nothing private.
-static PyObject *tensor_load(PyTypeObject *Py_UNUSED(type), PyObject *stored, PyObject *keywords) {
-    if (keywords && PyDict_GET_SIZE(keywords))
-        return PyErr_Format(PyExc_TypeError, "a Tensor comes from sw.view() or sw.convert()");
-    return CALL_HOOK("load_tensor", "(O)", stored);
-}
-
-// The contiguity that a request for a buffer demands: 'C', 'F', 'A' for either, or 0.
-static char order_demanded(int flags) {
-    if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES ||
-        (flags & PyBUF_C_CONTIGUOUS) == PyBUF_C_CONTIGUOUS)
-        return 'C';
-    if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS) return 'F';
-    return (flags & PyBUF_ANY_CONTIGUOUS) == PyBUF_ANY_CONTIGUOUS ? 'A' : 0;
-}
-
-static int tensor_getbuffer(PyObject *object, Py_buffer *buffer, int flags) {
-    static char nothing[1];
-    const Tensor *self = (Tensor *)object;
-    const sw_view *view = &self->view;
-    const sw_dtype_info *dtype = &sw_dtypes[view->dtype];
-    *buffer = (Py_buffer){.buf = view->data ? view->data : nothing,
-                          .len = sw_view_nbytes(view),
-                          .itemsize = dtype->size,
-                          .readonly = !access_allows_writes(self->access),
-                          .ndim = view->ndim,
-                          .format = flags & PyBUF_FORMAT ? (char *)dtype->format : NULL,
-                          .shape = (Py_ssize_t *)view->shape,
-                          .strides = (Py_ssize_t *)view->strides};
-    const char order = order_demanded(flags);
-    if (view->device.device_type != SW_DL_CPU)
-        PyErr_SetString(PyExc_BufferError,
-                        "the tensor is on a GPU; convert it with device=\"cpu\"");
-    else if (flags & PyBUF_FORMAT && !dtype->format)
-        PyErr_Format(PyExc_BufferError, "the buffer protocol has no format for %s", dtype->name);
-    else if (flags & PyBUF_WRITABLE && buffer->readonly)
-        PyErr_SetString(PyExc_BufferError,
-                        "the tensor is read-only; convert it with writable=True");
-    else if (order && !PyBuffer_IsContiguous(buffer, order))
-        PyErr_SetString(PyExc_BufferError,
-                        "the tensor is not contiguous; convert it with copy=True");
-    else
-        buffer->obj = Py_NewRef(object);
-
-    if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) buffer->strides = NULL;
-    if (!(flags & PyBUF_ND)) {
-        buffer->shape = NULL;
-        buffer->ndim = 1;
-    }
-    return buffer->obj ? 0 : -1;
-}
-
-static PyGetSetDef properties[] = {
-    {"ptr", get_ptr, NULL, "The address of element zero; 0 if there are no elements.", NULL},
-    {"shape", get_shape, NULL, "The extent of each axis.", NULL},
-    {"strides", get_strides, NULL, "The step along each axis, in bytes.", NULL},
-    {"dtype", get_dtype, NULL, "The name of the element type, such as 'float32'.", NULL},
-    {"device", get_device, NULL, "Where the memory is, such as 'cpu' or 'cuda:0'.", NULL},
-    {"readonly", get_readonly, NULL, "Whether the memory must not be written.", NULL},
-    {"nbytes", get_nbytes, NULL, "The number of elements times their size.", NULL},
-    {"__array_interface__", get_array_interface, NULL, NULL, NULL},
-    {"__cuda_array_interface__", get_cuda_array_interface, NULL, NULL, NULL},
-    {0},
-};
-
-static PyMethodDef methods[] = {
-    {"__dlpack__", AS_METHOD(tensor_dlpack), METH_VARARGS | METH_KEYWORDS,
-     "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
-     "Export a DLPack capsule, as the array API standard describes."},
-    {"__dlpack_device__", tensor_dlpack_device, METH_NOARGS,
-     "__dlpack_device__($self, /)\n--\n\nThe DLPack device type and number."},
-    {"__array__", AS_METHOD(tensor_array), METH_VARARGS | METH_KEYWORDS,
-     "__array__($self, /, dtype=None, copy=None)\n--\n\nThe tensor as a NumPy array."},
-    {"__reduce_ex__", tensor_reduce, METH_O,
-     "__reduce_ex__($self, protocol, /)\n--\n\nThe stored form: the values, never a handle."},
-    {0},
-};
-
 PyTypeObject TensorType = {
     STATIC_TYPE,
     .tp_name = "strideway.Tensor",
@@ -188,11 +45,6 @@ PyTypeObject TensorType = {
     .tp_basicsize = offsetof(Tensor, extents),
     .tp_itemsize = sizeof(int64_t),
     .tp_dealloc = tensor_dealloc,
-    .tp_repr = tensor_repr,
-    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = tensor_getbuffer},
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_weaklistoffset = offsetof(Tensor, weak_references),
-    .tp_methods = methods,
-    .tp_getset = properties,
-    .tp_new = tensor_load,
 };

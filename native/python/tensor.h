@@ -1,7 +1,8 @@
 // strideway.Tensor: a validated view and its owner.
 #pragma once
 
-#include "source.h"
+#include "enums.h"
+#include "owner.h"
 
 typedef struct {
     PyObject_VAR_HEAD
@@ -10,7 +11,7 @@ typedef struct {
     Owner *owner;
     PyObject *stream; // on CUDA, the one on which it is ready; else NULL
     PyObject *weak_references;
-    // Only a careful reader's Tensor, which no user sees, has these two.
+    // Only a reader's Tensor, which no user sees, has these two.
     unsigned marks;
     PyObject *element;
     int64_t extents[];
@@ -19,8 +20,6 @@ typedef struct {
 extern PyTypeObject TensorType;
 
 PyObject *tensor_new(const sw_view *view, Owner *owner, Access access, PyObject *stream);
-PyObject *tensor_from_source(const Source *source);
 
-// In tensor_dlpack.c.
-PyObject *tensor_dlpack(Tensor *self, PyObject *arguments, PyObject *keywords);
-PyObject *tensor_exchange_api(void);
+// Copies a view into `to`, whose shape and strides have their storage.
+void copy_view(sw_view *to, const sw_view *from);

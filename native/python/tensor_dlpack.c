@@ -1,9 +1,10 @@
-// Tensor as a DLPack producer: __dlpack__ and the C exchange API.
+#include "tensor_dlpack.h"
+
 #include "export.h"
 #include "hooks.h"
 #include "host_copy.h"
-#include "lend.h"
-#include "tensor.h"
+#include "streams.h"
+#include "protocols.h"
 
 static uint64_t flags_of(const Tensor *tensor) {
     return access_allows_writes(tensor->access) ? 0 : SW_DL_READ_ONLY;
@@ -60,7 +61,7 @@ static Owner *owner_for(const Tensor *tensor, PyObject *stream) {
     const int device = tensor->view.device.device_id;
     if (stream == Py_None) stream = NULL;
     if (stream_on(device, stream).handle <= SW_PER_THREAD_STREAM)
-        return lend(&tensor->view, tensor->owner, tensor->stream, stream);
+        return share_with_stream(&tensor->view, tensor->owner, tensor->stream, stream);
     // The consumer may destroy its stream before it lets go, so no fence can be set on that.
     if (order_streams(stream_on(device, tensor->stream), stream_on(device, stream)) < 0)
         return NULL;
@@ -144,7 +145,7 @@ static int allocate(sw_dl_tensor *prototype, sw_dl_versioned **managed, void *co
     sw_view view = {.shape = shape, .strides = strides};
     sw_dl_tensor wanted = {
         (void *)1, prototype->device, prototype->ndim, prototype->dtype, prototype->shape, NULL, 0};
-    sw_error error = {"Strideway allocates plain host memory only"};
+    sw_error error = {.message = "Strideway allocates plain host memory only"};
     if (wanted.device.device_type != SW_DL_CPU || !sw_view_from_dlpack(&view, &wanted, 0, &error)) {
         set_error(context, "ValueError", error.message);
         return -1;

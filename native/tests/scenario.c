@@ -6,6 +6,7 @@
 #include "check.h"
 #include "core/copy/cast.h"
 #include "core/copy/copy.h"
+#include "core/copy/dispatch.h"
 #include "core/platform.h"
 
 enum { MOST_ELEMENTS = 1 << 15, ROOM = 2 << 20, CANARY = 0xA5, CANARY_BYTES = 128 };

@@ -5,6 +5,7 @@
 #include "check.h"
 #include "core/copy/cast.h"
 #include "core/copy/copy.h"
+#include "core/copy/dispatch.h"
 #include "scenario.h"
 
 enum { SCENARIOS = 10000, RUN = 16 };

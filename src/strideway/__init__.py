@@ -5,19 +5,19 @@
 >>> print(sw.explain(model.state_dict(), "jax"))
 """
 
-from . import _core, _hooks
+from . import _core, _hooks, _moved
+from ._adapter.framework import Framework
 from ._autograd import wrap
 from ._config import config
+from ._convert.registry import register
 from ._core import Tensor, convert, view
 from ._errors import ConversionError, CopyRequiredError, PrecisionWarning
-from ._explain import explain
-from ._frameworks.framework import Framework
+from ._inspect.explain import explain
+from ._inspect.overlap import may_share_memory
+from ._inspect.watch import watch
 from ._memory.aligned import aligned
 from ._memory.create import empty, zeros
-from ._overlap import may_share_memory
-from ._registry import register
 from ._report import Plan, Report
-from ._watch import watch
 from .transport._shared import to_shared_memory
 
 __version__ = "0.1.0"
@@ -45,3 +45,4 @@ __all__ = [
 ]
 
 _core.install(_hooks)
+_moved.install()

@@ -2,51 +2,46 @@
 
 from importlib import import_module
 
-from ._copies import copied
-from ._devices import device_name
-from ._explain import explain_tree
-from ._failures import (
-    bad_capsule,
-    driver_failed,
-    malformed,
-    refused,
-    rejected,
-    too_large,
-    unknown_dtype,
-    unreadable,
-)
-from ._frameworks import OPT_OUTS, find_reader
-from ._frameworks.protocols import ANY_READER
+from ._convert.options import target_of
+from ._frameworks import OPT_OUTS as OPT_OUTS
 from ._frameworks.strideway import VIEW
-from ._options import find_destination, find_dtype, find_flag, find_target, place, target_of
-from ._routes import find_route, is_already_there
-from ._tensor import array_interface, as_array, copy_of, cuda_array_interface, tensor_repr
-from ._trees import convert_tree
-from ._wording import overflow_of as overflowed
 
 VIEW_TARGET = target_of(VIEW)
 
-# What most programs never need, by the module that has it.
-_LOADED_LATER = {
-    "export_for": "._cuda.streams",
-    "find_stream": "._cuda.streams",
-    "wait_for_device": "._cuda.streams",
-    "load_tensor": "._pickling",
-    "reduce_tensor": "._pickling",
+# By the module that defines them, which is imported when one is first needed.
+_HOOKS = {
+    "_adapter.protocols": ("ANY_READER",),
+    "_convert.options": ("find_dtype", "find_flag", "find_target", "place"),
+    "_convert.registry": ("find_reader",),
+    "_convert.routes": ("find_route", "is_already_there"),
+    "_convert.trees.walk": ("convert_tree",),
+    "_copy.cuda.streams": ("export_for", "find_stream", "wait_for_device"),
+    "_inspect.copies": ("copied",),
+    "_inspect.explain": ("explain_tree",),
+    "_model.devices": ("device_name",),
+    "_plan.failures": (
+        "bad_capsule",
+        "failed",
+        "rejected",
+        "too_large",
+        "unknown_dtype",
+        "unreadable",
+    ),
+    "_plan.wording": ("overflowed", "refused"),
+    "_tensor.interfaces": (
+        "array_interface",
+        "as_array",
+        "copy_of",
+        "cuda_array_interface",
+        "tensor_repr",
+    ),
+    "_tensor.pickling": ("load_tensor", "reduce_tensor"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _LOADED_LATER:
-        raise AttributeError(name)
-    hook = globals()[name] = getattr(import_module(_LOADED_LATER[name], __package__), name)
-    return hook
-
-
-__all__ = [
-    "ANY_READER", "OPT_OUTS", "VIEW_TARGET", "array_interface", "as_array", "bad_capsule",
-    "convert_tree", "copied", "copy_of", "cuda_array_interface", "device_name", "driver_failed",
-    "explain_tree", "find_destination", "find_dtype", "find_flag", "find_reader", "find_route",
-    "find_target", "is_already_there", "malformed", "overflowed", "place", "refused", "rejected",
-    "tensor_repr", "too_large", "unknown_dtype", "unreadable",
-]  # fmt: skip
+    for module, names in _HOOKS.items():
+        if name in names:
+            hook = globals()[name] = getattr(import_module(f".{module}", __package__), name)
+            return hook
+    raise AttributeError(name)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Set
 
 from ._errors import Reason
-from ._planner import Action
-from ._tables import Note, Table, Tabular, counted, size_text
+from ._plan.planner import Action
+from ._tables import Table, Tabular, counted, size_text
 
 _MOST_ROWS = 24  # a longer report is grouped by reason
 
@@ -52,9 +52,9 @@ class Plan(Tabular):
     def __hash__(self) -> int:
         return hash((self.action, self.reasons, self.hazards, self.nbytes))
 
-    def _notes(self) -> list[Note]:
-        hazards = (Note(f"hazard {each}", each.message, each.fix) for each in self.hazards)
-        return [*map(Note._make, self.reasons), *hazards]
+    def _notes(self) -> list[Reason]:
+        hazards = (Reason(f"hazard {each}", each.message, each.fix) for each in self.hazards)
+        return [*self.reasons, *hazards]
 
     def _table(self) -> Table:
         return Table(f"{self.action} ({size_text(self.nbytes)})", notes=self._notes())
@@ -99,10 +99,10 @@ class Report(Tabular, Mapping[str, Plan]):
         if refused := sum(plan.action == "refuse" for plan in self.values()):
             title += f", {refused} refused"
         # Each cause is spelled out once, with the numbers of the first tensor that has it.
-        notes: dict[tuple[str, str], Note] = {}
+        notes: dict[tuple[str, str], Reason] = {}
         for path, plan in self.items():
             for label, message, fix in plan._notes():
-                notes.setdefault((label, fix), Note(f"{label}, as in {path!r}", message, fix))
+                notes.setdefault((label, fix), Reason(f"{label}, as in {path!r}", message, fix))
         header, rows = self._by_tensor() if len(self) <= _MOST_ROWS else self._by_reason()
         return Table(title, header, rows, ("size", "tensors"), list(notes.values()))
 

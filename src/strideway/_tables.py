@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ._errors import Reason
+
 
 def size_text(nbytes: int) -> str:
     if nbytes < 1024:
@@ -17,18 +19,12 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-class Note(NamedTuple):
-    label: str
-    message: str
-    fix: str
-
-
 class Table(NamedTuple):
     title: str
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     numeric: Sequence[str] = ()  # the columns that are set to the right
-    notes: Sequence[Note] = ()
+    notes: Sequence[Reason] = ()  # shown below the rows
 
     def as_text(self) -> str:
         lines = [self.title]

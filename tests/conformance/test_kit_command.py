@@ -12,6 +12,7 @@ import strideway as sw
 from strideway import conformance
 from strideway._cli import main, registry
 from strideway.conformance import _recorded
+from strideway.conformance._subject import subject_of
 
 pytestmark = pytest.mark.slow
 
@@ -214,3 +215,9 @@ def test_the_doctor_shows_plugins(command, only, tmp_path, monkeypatch, source, 
     report = json.loads(command("doctor", "--json")[1])
     assert report["frameworks"][name]["status"] == status, report
     assert list(report["sharing"]) == ["strideway", *["grid"] * (status == "ok")]
+
+
+def test_a_framework_has_the_names_that_convert_gives_it():
+    spelled = ["pt", "jnp", "mx", "pa", "warp_lang", "NP"]
+    names = [subject_of(each, None, None).framework for each in spelled]
+    assert names == ["torch", "jax", "mlx", "pyarrow", "warp", "numpy"]

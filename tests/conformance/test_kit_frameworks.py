@@ -169,15 +169,15 @@ def test_no_finding_contradicts_an_adapters_capabilities(name):
 )
 def test_a_false_capability_would_be_noticed(name, change, says, monkeypatch):
     found = verdicts(alone(name)[1])
-    adapter = _frameworks.load(name)
-    true = adapter.capabilities
+    backend = _frameworks.load(name).backend(1)
+    true = backend.capabilities
     false = lambda setting: true(setting)._replace(  # noqa: E731
         **{key: type(getattr(true(setting), key))(value) for key, value in change.items()}
     )
     _core.forget_routes()
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(adapter, "capabilities", false)
+            patch.setattr(backend, "capabilities", false)
             assert any(says in each for each in contradictions(plans_of(name), found))
     finally:
         _core.forget_routes()

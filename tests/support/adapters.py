@@ -9,7 +9,8 @@ import importlib.util
 import numpy as np
 
 import strideway as sw
-from strideway import _frameworks, _options
+from strideway import _frameworks
+from strideway._convert import options
 
 from . import address as core_address
 from . import dtype_of, torch, wp
@@ -30,8 +31,8 @@ def target(name):
 
 
 def limits(name):
-    framework = _options.find_target(target(name)).framework
-    return framework.capabilities(framework.setting() if framework.setting else 0)
+    framework = options.find_target(target(name)).adapter
+    return framework.capabilities()
 
 
 def package_of(x):

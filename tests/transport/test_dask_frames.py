@@ -140,7 +140,7 @@ def test_the_rest_is_left_to_dask():
 
 
 def test_a_tensor_off_the_host_is_left_to_dask():
-    labelled = _core.describe(256, (2,), None, 0, None, 0, 0, None, (2, 0), None)  # never read
+    labelled = _core.describe(256, (2,), None, 0, device=(2, 0))  # never read
     with pytest.raises(TypeError, match="Could not serialize") as caught:
         travelled(labelled)
     assert "only host memory can be pickled" in str(caught.value.__cause__)

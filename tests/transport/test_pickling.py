@@ -12,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import strideway as sw
-from strideway import _core, _dtypes, _pickling
+from strideway import _core
+from strideway._model import dtypes
+from strideway._tensor import pickling
 
 from support import address, assert_same, each, frozen, in_child, needs, own, placed, ramp
 
@@ -24,7 +26,7 @@ SAMPLE = Path(__file__).with_name("stored_version_1.pickle")
 def pattern(name, count):
     """The bytes of `count` elements, valid in every dtype."""
     limit = {"bool": 2, "int4": 16, "uint4": 16, "float4_e2m1fn": 16}.get(name, 251)
-    return bytes(7 * index % limit for index in range(count * _dtypes.BY_NAME[name].size))
+    return bytes(7 * index % limit for index in range(count * dtypes.BY_NAME[name].size))
 
 
 def raw(tensor):
@@ -50,10 +52,10 @@ class Stored:
         return pickle.loads(pickle.dumps(self))
 
 
-@pytest.mark.parametrize("name", _dtypes.BY_NAME)
+@pytest.mark.parametrize("name", dtypes.BY_NAME)
 def test_every_dtype_under_every_protocol(name):
     tensor = sw.empty((2, 3), name, to="strideway")
-    _pickling.bytes_of(tensor)[:] = pattern(name, 6)
+    pickling.bytes_of(tensor)[:] = pattern(name, 6)
     for protocol in PROTOCOLS:
         loaded = pickle.loads(pickle.dumps(tensor, protocol))
         assert (type(loaded), loaded.dtype, loaded.shape) == (sw.Tensor, name, (2, 3))
@@ -216,7 +218,7 @@ def test_a_file_cut_anywhere_raises():
 
 
 def test_a_tensor_off_the_host_names_the_way_out():
-    labelled = _core.describe(256, (2,), None, 0, None, 0, 0, None, (2, 0), None)  # never read
+    labelled = _core.describe(256, (2,), None, 0, device=(2, 0))  # never read
     with pytest.raises(sw.ConversionError, match=r'(?s)cuda:0.*convert\(x, "strideway", device='):
         pickle.dumps(labelled)
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from shared_scenarios import eventually
 
 import strideway as sw
-from strideway import _dtypes
+from strideway._model import dtypes
 from strideway.transport import _loans, _segments, _system
 
 from support import address, assert_same, each, frozen, needs, own, ramp, torch, values
@@ -70,7 +70,7 @@ def test_the_sender_refills_through_a_view(framework):
 
 
 def test_every_dtype():
-    tree = {name: sw.empty((3, 2), name, to="strideway") for name in _dtypes.BY_NAME}
+    tree = {name: sw.empty((3, 2), name, to="strideway") for name in dtypes.BY_NAME}
     for name, received in sent(sw.to_shared_memory(tree)).items():
         assert pickle.dumps(received) == pickle.dumps(tree[name])
 

@@ -1,4 +1,5 @@
 #include "copy.h"
+#include "dispatch.h"
 
 #include "tiles.h"
 

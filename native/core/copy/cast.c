@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "copy.h"
 #include "minifloat.h"
 
 enum { BATCH = 256, LARGEST_ITEM = 16 };

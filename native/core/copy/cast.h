@@ -3,6 +3,9 @@
 
 #include "kernels.h"
 
+// Meaning that the stored bytes lack, and that a copy applies.
+enum { SW_NEGATE = 1, SW_CONJUGATE = 2, SW_BYTE_SWAP = 4 };
+
 typedef struct {
     sw_map_values kernel;
     const void *parameter;

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "../view.h"
-
-// Meaning that the stored bytes lack, and that a copy applies.
-enum { SW_NEGATE = 1, SW_CONJUGATE = 2, SW_BYTE_SWAP = 4 };
+#include "cast.h"
 
 // Both views are validated and have one shape. The destination may have any strides and alignment,
 // but overlaps neither itself nor any source. Its dtype is never real for a complex source, and no
@@ -52,8 +50,3 @@ bool sw_booleans_are_canonical(const sw_view *view);
 
 // Writes a byte, 0 or 1, for each of `count` bits. Bit 0 is the lowest of the first byte.
 void sw_unpack_bits(uint8_t *to, const uint8_t *bits, int64_t first, int64_t count);
-
-// The name of each kernel set that this processor can run, best first, then NULL.
-const char *sw_kernel_name(int index);
-const char *sw_kernel_in_use(void);
-bool sw_use_kernel(const char *name);

@@ -2,8 +2,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "copy.h"
-#include "kernels.h"
+#include "dispatch.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

@@ -57,5 +57,3 @@ typedef struct {
 } sw_kernels;
 
 extern const sw_kernels sw_kernels_portable, sw_kernels_avx2, sw_kernels_neon;
-
-const sw_kernels *sw_active_kernels(void);

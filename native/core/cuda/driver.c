@@ -34,16 +34,17 @@ bool sw_cuda_check(sw_cu_result result, const char *call, sw_error *error) {
     if (result == SW_CUDA_SUCCESS) return true;
     const char *name = NULL;
     if (sw_cuda.cuGetErrorName(result, &name) != SW_CUDA_SUCCESS || !name) name = "an error";
-    return sw_fail(error, "%s returned %s (%u)", call, name, result);
+    return sw_fail_as(error, SW_ERROR_CUDA_DRIVER, "%s returned %s (%u)", call, name, result);
 }
 
 static bool load(sw_error *error) {
     const char *problem;
     void *library = sw_open_library(*library_path ? library_path : "libcuda.so.1", &problem);
-    if (!library) return sw_fail(error, "%s", problem);
+    if (!library) return sw_fail_as(error, SW_ERROR_CUDA_DRIVER, "%s", problem);
 #define FIND(name, suffix, parameters)                                                             \
     if (!(sw_cuda.name = (sw_cu_result(*) parameters)sw_find_function(library, #name suffix)))     \
-        return sw_fail(error, "the driver is too old to have %s", #name suffix);
+        return sw_fail_as(error, SW_ERROR_CUDA_DRIVER, "the driver is too old to have %s",         \
+                          #name suffix);
     SW_CUDA_FUNCTIONS(FIND)
     if (!SW_CUDA(error, cuInit, 0) || !SW_CUDA(error, cuDeviceGetCount, &device_count))
         return false;
@@ -73,7 +74,8 @@ void sw_cuda_use_library(const char *path) {
 bool sw_cuda_context(int device, sw_cu_context *context, sw_error *error) {
     if (!sw_cuda_open(error)) return false;
     if (device < 0 || device >= device_count)
-        return sw_fail(error, "there is no cuda:%d among its %d devices", device, device_count);
+        return sw_fail_as(error, SW_ERROR_CUDA_DRIVER, "there is no cuda:%d among its %d devices",
+                          device, device_count);
     if ((*context = devices[device].context)) return true;
     int handle;
     if (!SW_CUDA(error, cuDeviceGet, &handle, device) ||

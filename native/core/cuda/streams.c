@@ -50,7 +50,8 @@ bool sw_stream_order(sw_stream earlier, sw_stream later, sw_error *error) {
     // an event between the two would break the capture.
     if ((first == SW_STREAM_CAPTURING) != (second == SW_STREAM_CAPTURING)) return true;
     if (first == SW_STREAM_BARRED || second == SW_STREAM_BARRED)
-        return sw_fail(error, "the default stream cannot be used while another captures a graph");
+        return sw_fail_as(error, SW_ERROR_GRAPH_CAPTURE,
+                          "the default stream cannot be used while another captures a graph");
 
     sw_cu_event event;
     if (!sw_stream_record(earlier, &event, error)) return false;

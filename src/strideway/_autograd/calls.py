@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _frameworks
+from .._convert import registry
+from .._convert.trees.walk import path_name
 from .._core import convert
-from .._dtypes import NARROWED
 from .._errors import ConversionError, refusal, type_name
-from .._trees import path_name
+from .._model.dtypes import NARROWED
 from .errors import GIVE_OUT_LIKE, NeedsValues
 from .specs import Spec, sample, spec_of
 from .steps import Step, Steps, result_specs
@@ -230,7 +230,7 @@ class Op:
 def _is_tensor_type(cls: type) -> bool:
     """A NumPy scalar is a number here, as in `axis=np.int64(1)`, and bytes are text."""
     is_plain = issubclass(cls, np.generic | str | bytes | type)
-    return not is_plain and _frameworks.find_reader(cls) is not None
+    return not is_plain and registry.find_reader(cls) is not None
 
 
 @lru_cache(maxsize=64)

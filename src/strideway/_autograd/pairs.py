@@ -8,8 +8,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from .._convert.options import find_target
 from .._errors import refusal, type_name
-from .._options import find_target
 
 _INNERS_OF = {"torch": ("jax", "warp", "numpy"), "jax": ("torch", "warp", "numpy")}
 
@@ -18,7 +18,7 @@ def _name_of(role: str, framework: Any) -> str:
     if not isinstance(framework, str | ModuleType):
         message = f"{role} must be a framework's name or module, not {type_name(type(framework))}"
         raise refusal("option", message, 'call it as in sw.wrap(fn, inner="jax", outer="torch")')
-    return find_target(framework).framework.name
+    return find_target(framework).adapter.name
 
 
 def _either(role: str, names: Any) -> str:

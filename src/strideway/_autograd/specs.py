@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _dtypes
+from .._convert.options import find_dtype
 from .._core import convert
-from .._options import find_dtype
+from .._model import dtypes
 
 
 class Spec(NamedTuple):
@@ -21,7 +21,7 @@ class Spec(NamedTuple):
 
     @property
     def is_differentiable(self) -> bool:
-        return _dtypes.BY_NAME[self.dtype].kind in "fc"
+        return dtypes.BY_NAME[self.dtype].kind in "fc"
 
 
 @lru_cache(maxsize=1024, typed=True)

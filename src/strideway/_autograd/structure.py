@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._containers import container_of
+from .._convert.trees.containers import container_of
 from .._errors import refusal
 
 Path = tuple[Any, ...]

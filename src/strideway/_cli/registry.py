@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from .. import _core, _cuda, _frameworks
+from .. import _core, _frameworks
+from .._convert import registry
+from .._copy import cuda
 
 
 def adapters() -> dict[str, str]:
@@ -12,19 +14,20 @@ def adapters() -> dict[str, str]:
 
 def plugins() -> dict[str, str]:
     """The same for those that entry points add. Asking imports them."""
-    _frameworks.load_plugins()
-    added = _frameworks.added.items()
+    registry.load_plugins()
+    added = registry.added.items()
     return {name: each.types[0].__module__.partition(".")[0] for name, each in added if each.types}
 
 
 def forgo_plugins() -> None:
-    _frameworks._plugins_are_loaded = True
+    registry._plugins_are_loaded = True
 
 
 def alignment_of(target: str) -> int | None:
     """The alignment at which it shares; None if it shares at none."""
-    framework = _frameworks.load(target)
-    capabilities = framework.capabilities(int(framework.setting()) if framework.setting else 0)
+    adapter = registry.named(target)
+    assert adapter is not None
+    capabilities = adapter.capabilities()
     return capabilities.alignment if capabilities.shares else None
 
 
@@ -33,4 +36,4 @@ def copy_kernel() -> str:
 
 
 def cuda_driver() -> str:
-    return _cuda.driver_summary()
+    return cuda.driver_summary()

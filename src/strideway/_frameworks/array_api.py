@@ -6,34 +6,58 @@ dtypes it keeps, are found by trying.
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
-from .. import _core, _dtypes
+from .. import _core
+from .._adapter.adapter import Adapter
+from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
+from .._adapter.protocols import read_any
 from .._errors import refusal, summary_of
-from .._facts import Capabilities
-from . import add, framework_of
-from .base import Adapter
+from .._model.devices import HOST
+from .._model.dtypes import BY_NAME, STANDARD
+from .._model.facts import Capabilities, Trait
+
+_ALIGNMENT = 64
 
 
 def _sample(name: str) -> _core.Tensor:
-    return _core.allocate((2, 8), _dtypes.BY_NAME[name].number, Adapter.alignment, True)
+    return _core.allocate((2, 8), BY_NAME[name].number, _ALIGNMENT, zeroed=True)
+
+
+def example_from(namespace: Any) -> Any:
+    try:
+        return namespace.from_dlpack(_sample("float32"))
+    except Exception as error:
+        message = f"{namespace.__name__}.from_dlpack refuses a plain tensor ({summary_of(error)})"
+        raise refusal("target", message, "describe the library with sw.register", error) from error
 
 
 class ArrayApi(Adapter):
     def __init__(self, namespace: Any, example: Any) -> None:
-        self.name = namespace.__name__.lower().replace(".", "_")
+        self.name = self.title = namespace.__name__.lower().replace(".", "_")
         self.types = (type(example),)
         self._namespace = namespace
-        kept = filter(self._keeps, Adapter.dtypes)
-        self.dtypes = {name: getattr(namespace, name, None) for name in kept}
+        kept = filter(self._keeps, sorted(STANDARD))
+        self.native_dtypes = {name: getattr(namespace, name) for name in kept}
 
-    def adopt(self, tensor: _core.Tensor) -> Any:
-        return self._namespace.from_dlpack(tensor)
+    def reader(self, cls: type) -> _core.Reader | None:
+        return _core.Reader(self, fallback=read_any) if issubclass(cls, self.types) else None
+
+    def new_backend(self, device_type: int) -> Backend:
+        if device_type != HOST:
+            return NOWHERE
+        capabilities = Capabilities(
+            frozenset(self.native_dtypes),
+            max_rank=32,
+            alignment=_ALIGNMENT,
+            copied_layouts=Trait.STRIDED,
+            shares=self._shares(),
+        )
+        return AdoptingBackend(capabilities, self._namespace.from_dlpack)
 
     def _keeps(self, name: str) -> bool:
         try:
-            result = self.adopt(_sample(name))
+            result = self._namespace.from_dlpack(_sample(name))
             return bool(result.dtype == getattr(self._namespace, name) and result.shape == (2, 8))
         except Exception:  # a stranger may refuse in any way
             return False
@@ -41,21 +65,6 @@ class ArrayApi(Adapter):
     def _shares(self) -> bool:
         sample = _sample("float32")
         try:
-            return _core.view(self.adopt(sample)).ptr == sample.ptr
+            return _core.view(self._namespace.from_dlpack(sample)).ptr == sample.ptr
         except Exception:  # if it cannot be seen to share, a copy is the safe thing to promise
             return False
-
-    def capabilities(self, setting: int) -> Capabilities:
-        limits = super().capabilities(setting)
-        return limits if self._shares() else limits._replace(shares=False)
-
-
-@cache
-def framework_for(namespace: Any) -> Adapter:
-    try:
-        example = namespace.from_dlpack(_sample("float32"))
-    except Exception as error:
-        message = f"{namespace.__name__}.from_dlpack refuses a plain tensor ({summary_of(error)})"
-        raise refusal("target", message, "describe the library with sw.register", error) from error
-    # A wrapper such as array_api_compat.torch makes a known framework's tensors.
-    return framework_of(type(example)) or add(ArrayApi(namespace, example))

@@ -12,26 +12,26 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from .. import _core, _dtypes
-from .._devices import CUDA, ROCM, AnyStream, Device, Stream
-from .._dtypes import DType
+from .. import _core
+from .._adapter import dlpack
+from .._adapter.adapter import Adapter, require_version
+from .._adapter.backend import NOWHERE, Backend, Handover
+from .._adapter.gpu import CudaBackend, PassThrough, casts_faithfully
 from .._errors import unexchangeable
-from .._facts import Access, Capabilities, Element, Trait, WantedDType
-from .._window import Window
-from . import dlpack
+from .._model import dtypes
+from .._model.devices import CUDA, ROCM, AnyStream, Device, Stream
+from .._model.dtypes import DType
+from .._model.facts import Capabilities, Element, Trait, WantedDType
+from .._model.views import StridedView
 from . import numpy as numpy_adapter
-from .backend import NOWHERE, Backend, Handover
-from .base import Adapter, require_version
-from .devices import Cuda, PassThrough, casts_faithfully
 
 require_version("CuPy", cp.__version__, "13")
 
 _DEVICE_TYPE = ROCM if cp.cuda.runtime.is_hip else CUDA
 _NUMBERS = {
-    descriptor: _dtypes.BY_NAME[name].number
+    descriptor: dtypes.BY_NAME[name].number
     for name, descriptor in numpy_adapter.DESCRIPTORS.items()
 }
-_WRITABLE = int(Access.WRITABLE)
 
 
 def _current_stream(number: int) -> AnyStream:
@@ -46,13 +46,11 @@ def _read(x: Any) -> _core.Tensor:
             x.dtype, "cast it to a plain numeric type in this machine's byte order"
         )
     # Memory that Strideway lent goes back to its owner, so that round trips build no chain.
-    lender = getattr(pointer.mem, "_owner", None)
-    keeper = lender if isinstance(lender, _core.Tensor) else pointer
+    owner = getattr(pointer.mem, "_owner", None)
+    base = owner if isinstance(owner, _core.Tensor) else pointer
     number = pointer.device_id
     layout = pointer.ptr, x.shape, x.strides, dtype
-    return _core.describe(
-        *layout, keeper, _WRITABLE, 0, None, (CUDA, number), _current_stream(number)
-    )
+    return _core.describe(*layout, base=base, device=(CUDA, number), stream=_current_stream(number))
 
 
 def _wrap(descriptor: Any, tensor: _core.Tensor, device: Device | None) -> Any:
@@ -64,15 +62,15 @@ def _wrap(descriptor: Any, tensor: _core.Tensor, device: Device | None) -> Any:
 
 @cache
 def _capabilities() -> Capabilities:
-    dtypes = {dtype.name for dtype in _dtypes.ALL if dtype.is_standard}
+    names = set(dtypes.STANDARD)
     # It compiles kernels for bfloat16 from 14 on, and then only with a recent NumPy.
     numpy_version = np.lib.NumpyVersion(np.__version__)
     if int(cp.__version__.partition(".")[0]) >= 14 and numpy_version >= "2.1.2":
-        dtypes.add("bfloat16")
-    return Capabilities(frozenset(dtypes), max_rank=32, copied_layouts=Trait.OVERLAPPING)
+        names.add("bfloat16")
+    return Capabilities(frozenset(names), max_rank=32, copied_layouts=Trait.OVERLAPPING)
 
 
-class CuPyCuda(Cuda):
+class CuPyCuda(CudaBackend):
     name = "cupy"
     namespace = cp
 
@@ -81,7 +79,7 @@ class CuPyCuda(Cuda):
 
     def handover(self, dtype: DType, element: Element | None) -> Handover:
         finish = partial(_wrap, numpy_adapter.DESCRIPTORS[dtype.name])
-        return Handover(None, finish, None, _current_stream)
+        return Handover(_core.Protocol.TENSOR, finish, current_stream=_current_stream)
 
     def current_device(self) -> int:
         return int(cp.cuda.runtime.getDevice())
@@ -93,53 +91,47 @@ class CuPyCuda(Cuda):
         with cp.cuda.Device(number):
             return cp.empty(nbytes, "uint8")
 
-    def can_copy(self, window: Window, dtype: DType) -> bool:
+    def can_copy(self, view: StridedView, dtype: DType) -> bool:
         return (
-            {window.dtype.name, dtype.name} <= _capabilities().dtypes
-            and casts_faithfully(window.dtype, dtype)
-            and window.is_item_aligned
-            and not window.marks
-            and len(window.shape) <= _capabilities().max_rank
+            {view.dtype.name, dtype.name} <= _capabilities().dtypes
+            and casts_faithfully(view.dtype, dtype)
+            and view.is_item_aligned
+            and not view.marks
+            and len(view.shape) <= _capabilities().max_rank
         )
 
     def can_check(self, dtype: DType) -> bool:
         return dtype.is_standard
 
-    def copy(self, window: Window, dtype: DType) -> Any:
-        x = self.array_over(window)
+    def copy(self, view: StridedView, dtype: DType) -> Any:
+        x = self.array_over(view)
         with x.device:
             return x.astype(numpy_adapter.DESCRIPTORS[dtype.name], order="C", copy=True)
 
-    def extremes(self, window: Window) -> Any:
-        assert window.base is not None
-        with cp.cuda.Device(window.base.__dlpack_device__()[1]):
-            return super().extremes(window)
+    def extremes(self, view: StridedView) -> Any:
+        assert view.base is not None
+        with cp.cuda.Device(view.base.__dlpack_device__()[1]):
+            return super().extremes(view)
 
 
 class CuPy(Adapter):
     name = "cupy"
     title = "CuPy"
-    repacks_at_home = True
+    is_array_library = True
 
     def reader(self, cls: type) -> _core.Reader | None:
         if not issubclass(cls, cp.ndarray):
             return None
-        return _core.Reader(self, careful=_read if _DEVICE_TYPE == CUDA else dlpack.read_dlpack)
+        return _core.Reader(self, fallback=_read if _DEVICE_TYPE == CUDA else dlpack.read_dlpack)
 
-    def capabilities(self, setting: int) -> Capabilities:
-        return NOWHERE.capabilities(setting)
-
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return NOWHERE.handover(dtype, element)
-
-    def on_device(self, device_type: int) -> Backend:
+    def new_backend(self, device_type: int) -> Backend:
         if device_type != _DEVICE_TYPE:
             return NOWHERE
         cuda = CuPyCuda()
         return cuda if device_type == CUDA else PassThrough(cp.from_dlpack, cuda.capabilities)
 
     def dtype_from(self, spelled: Any) -> WantedDType | None:
-        return numpy_adapter.FRAMEWORK.dtype_from(spelled)
+        return numpy_adapter.ADAPTER.dtype_from(spelled)
 
     def device_from(self, device: Any) -> Device | None:
         if not isinstance(device, cp.cuda.Device):
@@ -150,4 +142,4 @@ class CuPy(Adapter):
         return self.device_from(x.device)
 
 
-FRAMEWORK = CuPy()
+ADAPTER = CuPy()

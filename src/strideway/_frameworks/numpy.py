@@ -13,22 +13,23 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, _dtypes
-from .._devices import Device
-from .._dtypes import DType
+from .. import _core
+from .._adapter.adapter import Adapter, require_version, wanted_by_name
+from .._adapter.backend import NOWHERE, Backend, Handover
 from .._errors import refusal
-from .._facts import Access, Capabilities, Element, Mark, WantedDType
-from .backend import Handover
-from .base import Adapter, require_version, wanted_by_name
+from .._model import dtypes
+from .._model.devices import HOST, Device
+from .._model.dtypes import DType
+from .._model.facts import Access, Capabilities, Element, Mark, WantedDType
 
 require_version("NumPy", np.__version__, "1.26")
 
 MAX_RANK = 32 if np.__version__.startswith("1.") else 64
-_STANDARD = {dtype.name: np.dtype(dtype.name) for dtype in _dtypes.ALL if dtype.is_standard}
+_STANDARD = {dtype.name: np.dtype(dtype.name) for dtype in dtypes.ALL if dtype.is_standard}
 
 
 def _introduce(descriptors: Iterable[np.dtype[Any]]) -> None:
-    _core.load_numpy({each.num: _dtypes.BY_NAME[each.name].number for each in descriptors})
+    _core.load_numpy({each.num: dtypes.BY_NAME[each.name].number for each in descriptors})
 
 
 # C has two names for some integer types, and NumPy has a type number for each.
@@ -39,7 +40,7 @@ _introduce((*_STANDARD.values(), *map(np.dtype, "iIlLqQ")))
 def _every_descriptor() -> dict[str, np.dtype[Any]]:
     import ml_dtypes  # which can take a second, so only for a dtype that needs it
 
-    names = (name for name in _dtypes.BY_NAME if name not in _STANDARD)
+    names = (name for name in dtypes.BY_NAME if name not in _STANDARD)
     others = {
         name: np.dtype(getattr(ml_dtypes, name)) for name in names if hasattr(ml_dtypes, name)
     }
@@ -64,7 +65,7 @@ DESCRIPTORS = _Descriptors()
 def read_array(x: Any) -> _core.Tensor:
     if x.dtype.name not in _STANDARD and "ml_dtypes" in sys.modules:
         _every_descriptor()
-    return _core.read(x, "ndarray")
+    return _core.read_ndarray(x)
 
 
 def _read_masked(x: Any) -> _core.Tensor:
@@ -75,10 +76,10 @@ def _read_masked(x: Any) -> _core.Tensor:
     return tensor
 
 
-def _read_scalar(x: Any) -> _core.Tensor:
+def read_scalar(x: Any) -> _core.Tensor:
     tensor = read_array(np.array(x))
-    number = _dtypes.BY_NAME[tensor.dtype].number
-    return _core.describe(tensor.ptr, (), None, number, tensor, Access.WRITABLE, Mark.COPIED, None)
+    number = dtypes.BY_NAME[tensor.dtype].number
+    return _core.describe(tensor.ptr, (), None, number, base=tensor, marks=Mark.COPIED)
 
 
 def align_allocations(alignment: int) -> Callable[[], object]:
@@ -91,32 +92,37 @@ def align_allocations(alignment: int) -> Callable[[], object]:
     return partial(_core.set_numpy_allocator, before)
 
 
-class NumPy(Adapter):
-    name = "numpy"
-    title = "NumPy"
-    repacks_at_home = True
-    follows_aligned = True
-
-    def reader(self, cls: type) -> _core.Reader | None:
-        if issubclass(cls, np.generic):
-            return _core.Reader(None, careful=_read_scalar)
-        if not issubclass(cls, np.ndarray):
-            return None
-        if cls is not np.ndarray and issubclass(cls, np.ma.MaskedArray):
-            return _core.Reader(self, careful=_read_masked)
-        return _core.Reader(self, protocol="ndarray", careful=read_array)
-
+class _NumPyHost(Backend):
     def capabilities(self, setting: int) -> Capabilities:
         return Capabilities(
             DESCRIPTORS.keys(), max_rank=MAX_RANK, takes_split_items=True, says_read_only=True
         )
 
     def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover(DESCRIPTORS[dtype.name])
+        return Handover(_core.Protocol.NDARRAY, descriptor=DESCRIPTORS[dtype.name])
 
-    def glance(self, x: Any) -> tuple[DType, Access]:
+
+class NumPy(Adapter):
+    name = "numpy"
+    title = "NumPy"
+    is_array_library = True
+    follows_aligned = True
+
+    def reader(self, cls: type) -> _core.Reader | None:
+        if issubclass(cls, np.generic):
+            return _core.Reader(None, fallback=read_scalar)
+        if not issubclass(cls, np.ndarray):
+            return None
+        if cls is not np.ndarray and issubclass(cls, np.ma.MaskedArray):
+            return _core.Reader(self, fallback=_read_masked)
+        return _core.Reader(self, protocol=_core.Protocol.NDARRAY, fallback=read_array)
+
+    def new_backend(self, device_type: int) -> Backend:
+        return _NumPyHost() if device_type == HOST else NOWHERE
+
+    def dtype_and_access(self, x: Any) -> tuple[DType, Access]:
         access = Access.WRITABLE if x.flags.writeable else Access.READ_ONLY
-        return _dtypes.foreign(x.dtype.name), access
+        return dtypes.foreign(x.dtype.name), access
 
     def device_of(self, x: Any) -> Device | None:
         return Device("cpu")
@@ -129,4 +135,4 @@ class NumPy(Adapter):
         return wanted_by_name(descriptor.name) if descriptor.isnative else None
 
 
-FRAMEWORK = NumPy()
+ADAPTER = NumPy()

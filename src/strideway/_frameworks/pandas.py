@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import _core, _dtypes
+from .. import _core
+from .._adapter.adapter import Adapter, require_version, unique_columns
 from .._errors import has_nulls, refusal, unexchangeable
-from .._facts import Access, Mark
-from . import load
-from .base import Adapter, require_version, unique_columns
+from .._model import dtypes
+from .._model.facts import Access, Mark
 
 require_version("pandas", pd.__version__, "2.2")
 
@@ -29,35 +29,42 @@ def _values_of(x: Any) -> Any:
     if isinstance(getattr(x, "array", x), _NULLABLE):
         return x.to_numpy(dtype=x.dtype.numpy_dtype)
     plain = x.dtype.numpy_dtype if isinstance(x, pd.arrays.NumpyExtensionArray) else x.dtype
-    if isinstance(plain, np.dtype) and plain.name in _dtypes.BY_NAME:
+    if isinstance(plain, np.dtype) and plain.name in dtypes.BY_NAME:
         return x.to_numpy()
     raise unexchangeable(x.dtype, "cast it to numbers, or leave the column out")
 
 
+def _read(x: Any) -> _core.Tensor:
+    if isinstance(x, pd.MultiIndex):
+        raise unexchangeable("of a MultiIndex", "x = x.to_frame()")
+    own = getattr(x, "array", x)
+    is_arrow = isinstance(own, pd.arrays.ArrowExtensionArray)
+    if (is_arrow or isinstance(own, _NULLABLE)) and (nulls := int(own.isna().sum())):
+        raise has_nulls(nulls, "x = x.fillna(value)  # pandas' fill_null; or x.dropna()")
+    if is_arrow:
+        from .pyarrow import read_column
+
+        return read_column(own.__arrow_array__())
+    values = _values_of(x)
+    # While a second Series exists, copy-on-write keeps later assignments out of this memory.
+    base = values, x.copy(deep=False) if isinstance(x, pd.Series) else None
+    layout = values.ctypes.data, values.shape, values.strides
+    marks = Mark.NONE if values.dtype.isnative else Mark.BYTE_SWAPPED
+    number = dtypes.BY_NAME[values.dtype.name].number
+    return _core.describe(*layout, number, base=base, access=Access.READ_ONLY, marks=marks)
+
+
 class Pandas(Adapter):
     name = title = "pandas"
-    types = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+    is_target = False
     tables = (pd.DataFrame,)
 
-    def expose(self, x: Any) -> Any:
-        if isinstance(x, pd.MultiIndex):
-            raise unexchangeable("of a MultiIndex", "x = x.to_frame()")
-        own = getattr(x, "array", x)
-        is_arrow = isinstance(own, pd.arrays.ArrowExtensionArray)
-        if (is_arrow or isinstance(own, _NULLABLE)) and (nulls := int(own.isna().sum())):
-            raise has_nulls(nulls, "x = x.fillna(value)  # pandas' fill_null; or x.dropna()")
-        if is_arrow:
-            return load("pyarrow").expose(own.__arrow_array__())
-        values = _values_of(x)
-        # While a second Series exists, copy-on-write keeps later assignments out of this memory.
-        keeper = values, x.copy(deep=False) if isinstance(x, pd.Series) else None
-        layout = values.ctypes.data, values.shape, values.strides
-        marks = Mark.NONE if values.dtype.isnative else Mark.BYTE_SWAPPED
-        number = _dtypes.BY_NAME[values.dtype.name].number
-        return _core.describe(*layout, number, keeper, Access.READ_ONLY, marks, None)
+    def reader(self, cls: type) -> _core.Reader | None:
+        is_column = issubclass(cls, (pd.Series, pd.Index, pd.api.extensions.ExtensionArray))
+        return _core.Reader(self, fallback=_read) if is_column else None
 
     def columns(self, table: Any) -> Iterable[tuple[Any, Any]]:
         return unique_columns(table.columns, (column for _, column in table.items()))
 
 
-FRAMEWORK = Pandas()
+ADAPTER = Pandas()

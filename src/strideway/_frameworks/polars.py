@@ -8,13 +8,13 @@ from typing import Any
 
 import polars as pl
 
-from .. import _core, _dtypes, _pieces
+from .. import _core
+from .._adapter.adapter import Adapter, require_version, unique_columns
 from .._errors import has_nulls, unexchangeable
-from .._facts import Access, Mark
-from .._pieces import Piece
-from .._window import Window
-from . import load
-from .base import Adapter, require_version, unique_columns
+from .._model import dtypes
+from .._model.facts import Mark
+from .._model.pieces import Piece, end_to_end
+from .._model.views import StridedView
 
 require_version("Polars", pl.__version__, "1.0")
 
@@ -26,43 +26,50 @@ def _check_nulls(x: Any) -> None:
         _check_nulls(x.reshape((-1,)) if not isinstance(x.dtype.inner, pl.Array) else x.explode())
 
 
-def _read_booleans(x: Any) -> Any:
+def _read_booleans(x: Any) -> _core.Tensor:
     """Only Arrow's interface shows the bits. Without it, Polars unpacks them."""
     if find_spec("pyarrow"):
-        return load("pyarrow").expose(x.to_frame().to_arrow().column(0))
+        from .pyarrow import read_column
+
+        return read_column(x.to_frame().to_arrow().column(0))
     copy = _core.view(x.to_numpy())
-    layout = copy.ptr, copy.shape, copy.strides, _dtypes.BY_NAME["bool"].number
-    return _core.describe(*layout, copy, Access.WRITABLE, Mark.COPIED, None)
+    layout = copy.ptr, copy.shape, copy.strides, dtypes.BY_NAME["bool"].number
+    return _core.describe(*layout, base=copy, marks=Mark.COPIED)
+
+
+def _read(x: Any) -> _core.Tensor:
+    scalar, shape = x.dtype, (len(x),)
+    while isinstance(scalar, pl.Array):
+        scalar, shape = scalar.inner, (*shape, scalar.size)  # type: ignore[assignment]
+    dtype = dtypes.BY_NAME.get("bool" if scalar == pl.Boolean else str(scalar).lower())
+    if dtype is None:
+        is_list = isinstance(scalar, pl.List)
+        fix = "x = x.list.to_array(n)  # if every list has n items"
+        raise unexchangeable(x.dtype, fix if is_list else "cast it to numbers, or leave it out")
+    chunks = x.get_chunks()
+    for chunk in chunks:
+        _check_nulls(chunk)
+    if 0 in shape:
+        return end_to_end([], shape, dtype)
+    if dtype.kind == "b":
+        return _read_booleans(x)
+    arrays = (chunk.to_numpy(allow_copy=False) for chunk in chunks if len(chunk))
+    pieces = [Piece((), StridedView.of(_core.view(array))) for array in arrays]
+    return end_to_end(pieces, shape, dtype)
 
 
 class Polars(Adapter):
     name = "polars"
     title = "Polars"
-    types = (pl.Series,)
+    is_target = False
     tables = (pl.DataFrame,)
 
-    def expose(self, x: Any) -> Any:
-        scalar, shape = x.dtype, (len(x),)
-        while isinstance(scalar, pl.Array):
-            scalar, shape = scalar.inner, (*shape, scalar.size)  # type: ignore[assignment]
-        dtype = _dtypes.BY_NAME.get("bool" if scalar == pl.Boolean else str(scalar).lower())
-        if dtype is None:
-            is_list = isinstance(scalar, pl.List)
-            fix = "x = x.list.to_array(n)  # if every list has n items"
-            raise unexchangeable(x.dtype, fix if is_list else "cast it to numbers, or leave it out")
-        chunks = x.get_chunks()
-        for chunk in chunks:
-            _check_nulls(chunk)
-        if 0 in shape:
-            return _pieces.end_to_end([], shape, dtype)
-        if dtype.kind == "b":
-            return _read_booleans(x)
-        arrays = (chunk.to_numpy(allow_copy=False) for chunk in chunks if len(chunk))
-        pieces = [Piece((), Window.of(_core.view(array))) for array in arrays]
-        return _pieces.end_to_end(pieces, shape, dtype)
+    def reader(self, cls: type) -> _core.Reader | None:
+        is_column = issubclass(cls, pl.Series)
+        return _core.Reader(self, fallback=_read) if is_column else None
 
     def columns(self, table: Any) -> Iterable[tuple[Any, Any]]:
         return unique_columns(table.columns, table.get_columns())
 
 
-FRAMEWORK = Polars()
+ADAPTER = Polars()

@@ -13,21 +13,30 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .. import _core, _dtypes, _pieces
-from .._devices import Device
-from .._dtypes import DType
+from .. import _core
+from .._adapter.adapter import Adapter, require_version, unique_columns
+from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
 from .._errors import ConversionError, has_nulls, refusal, unexchangeable
-from .._facts import Access, Capabilities, Mark
-from .._pieces import Piece
-from .._window import Shape, Window, row_major_strides
-from .base import Adapter, require_version, unique_columns
+from .._model import dtypes
+from .._model.devices import HOST, Device
+from .._model.dtypes import STANDARD, DType
+from .._model.facts import Access, Capabilities, Mark, Trait
+from .._model.pieces import Piece, end_to_end
+from .._model.views import Shape, StridedView, row_major_strides
+from .numpy import read_scalar
 
 require_version("PyArrow", pa.__version__, "18")
 
-_TYPES = {
-    name: pa.from_numpy_dtype(np.dtype(name)) for name in Adapter.dtypes if "complex" not in name
-}
-_DTYPES = {own: _dtypes.BY_NAME[name] for name, own in _TYPES.items()}
+_TYPES = {name: pa.from_numpy_dtype(np.dtype(name)) for name in STANDARD if "complex" not in name}
+_DTYPES = {own: dtypes.BY_NAME[name] for name, own in _TYPES.items()}
+_CAPABILITIES = Capabilities(
+    frozenset(_TYPES),
+    min_rank=1,
+    max_rank=32,
+    copied_layouts=Trait.STRIDED,
+    copied_dtypes=frozenset({"bool"}),
+    is_immutable=True,
+)
 _FILL = "x = x.fill_null(value)  # or drop_null(); for nulls inside lists, on x.flatten()"
 
 
@@ -55,7 +64,7 @@ def _row_of(own: Any) -> tuple[DType, Shape, Shape]:
         dtype, shape, steps = _row_of(own.value_type)
         return dtype, (own.list_size, *shape), (prod(shape), *steps)
     if isinstance(own, pa.Bool8Type):
-        return _dtypes.BY_NAME["bool"], (), ()
+        return dtypes.BY_NAME["bool"], (), ()
     if isinstance(own, pa.BaseExtensionType) or own not in _DTYPES:
         raise _unexchangeable(own)
     return _DTYPES[own], (), ()
@@ -76,14 +85,14 @@ def _piece_of(array: Any, dtype: DType, row: Shape, steps: Shape) -> Piece:
     items, shape = _items_of(array), (len(array), *row)
     strides = tuple(step * dtype.size for step in (prod(row), *steps))
     if not len(items):
-        return Piece((), Window(0, shape, strides, dtype))
-    data = _core.read(items.buffers()[1], "buffer")
+        return Piece((), StridedView(0, shape, strides, dtype))
+    data = _core.read_buffer(items.buffers()[1])
     stored = _DTYPES[items.type]  # bool8 is int8
-    window = Window(data.ptr, shape, strides, stored, Mark.NONE, data)
+    view = StridedView(data.ptr, shape, strides, stored, Mark.NONE, data)
     if pa.types.is_boolean(items.type):
         skipped, first_bit = divmod(items.offset, 8)
-        return Piece((), window._replace(address=data.ptr + skipped), first_bit)
-    return Piece((), window._replace(address=data.ptr + items.offset * dtype.size))
+        return Piece((), view._replace(address=data.ptr + skipped), first_bit)
+    return Piece((), view._replace(address=data.ptr + items.offset * dtype.size))
 
 
 def read_column(x: Any) -> _core.Tensor:
@@ -92,13 +101,28 @@ def read_column(x: Any) -> _core.Tensor:
         raise has_nulls(x.null_count, _FILL)
     chunks = x.chunks if isinstance(x, pa.ChunkedArray) else [x]
     pieces = [_piece_of(chunk, dtype, row, steps) for chunk in chunks]
-    return _pieces.end_to_end(pieces, (len(x), *row), dtype)
+    return end_to_end(pieces, (len(x), *row), dtype)
+
+
+def _as_one_row(x: Any) -> Any:
+    """An array of one element. A list's items stay where they are."""
+    if isinstance(x, pa.ExtensionScalar):
+        return pa.ExtensionArray.from_storage(x.type, _as_one_row(x.value))
+    if isinstance(x, pa.FixedSizeListScalar):
+        return pa.Array.from_buffers(x.type, 1, [None], children=[x.values])
+    return pa.repeat(x, 1)
 
 
 def _read_scalar(x: Any) -> _core.Tensor:
-    one_row = Window.of(_core.convert(pa.repeat(x, 1), "strideway", copy=True))
-    layout = one_row.address, one_row.shape[1:], None, one_row.dtype.number
-    return _core.describe(*layout, one_row.base, Access.WRITABLE, Mark.COPIED, None)
+    """A scalar gives a copy, as NumPy's do. For a list, that is the planner's one copy."""
+    dtype, row, steps = _row_of(x.type)
+    if not x.is_valid:
+        raise has_nulls(1, _FILL)
+    if not row:
+        return read_scalar(np.array(x.as_py(), dtype.name))
+    piece = _piece_of(_as_one_row(x), dtype, row, steps)
+    items = piece.view._replace(shape=row, strides=piece.view.strides[1:])
+    return end_to_end([piece._replace(view=items)], row, dtype, Mark.COPIED)
 
 
 def _flat_array(tensor: _core.Tensor) -> Any:
@@ -110,41 +134,43 @@ def _flat_array(tensor: _core.Tensor) -> Any:
     return pa.Array.from_buffers(_TYPES[tensor.dtype], count, [None, data])
 
 
+def _read(x: Any) -> _core.Tensor:
+    if isinstance(x, pa.Tensor):
+        return StridedView.of(_core.view(x.to_numpy())).tensor(access=Access.READ_ONLY)
+    return _read_scalar(x) if isinstance(x, pa.Scalar) else read_column(x)
+
+
+def _adopt(tensor: _core.Tensor) -> Any:
+    items, (rows, *row) = _flat_array(tensor), tensor.shape
+    if not row:
+        return items
+    own = pa.fixed_shape_tensor(items.type, row)
+    storage = pa.Array.from_buffers(own.storage_type, rows, [None], children=[items])
+    return pa.ExtensionArray.from_storage(own, storage)
+
+
 class Arrow(Adapter):
     name = "pyarrow"
     title = "Arrow"
-    types = (pa.Array, pa.ChunkedArray, pa.Tensor, pa.Scalar)
     tables = (pa.Table, pa.RecordBatch)
-    dtypes = _TYPES
-    alignment = 1
+    native_dtypes = _TYPES
 
-    def adopt(self, tensor: _core.Tensor) -> Any:
-        items, (rows, *row) = _flat_array(tensor), tensor.shape
-        if not row:
-            return items
-        own = pa.fixed_shape_tensor(items.type, row)
-        storage = pa.Array.from_buffers(own.storage_type, rows, [None], children=[items])
-        return pa.ExtensionArray.from_storage(own, storage)
+    def reader(self, cls: type) -> _core.Reader | None:
+        is_tensor = issubclass(cls, (pa.Array, pa.ChunkedArray, pa.Tensor, pa.Scalar))
+        return _core.Reader(self, fallback=_read) if is_tensor else None
 
-    def expose(self, x: Any) -> Any:
-        if isinstance(x, pa.Tensor):
-            return Window.of(_core.view(x.to_numpy())).tensor(access=Access.READ_ONLY)
-        return _read_scalar(x) if isinstance(x, pa.Scalar) else read_column(x)
+    def new_backend(self, device_type: int) -> Backend:
+        return AdoptingBackend(_CAPABILITIES, _adopt) if device_type == HOST else NOWHERE
 
     def columns(self, table: Any) -> Iterable[tuple[Any, Any]]:
         return unique_columns(table.column_names, table.columns)
 
-    def capabilities(self, setting: int) -> Capabilities:
-        # Its own memory is declared read-only, which is more than immutable by convention.
-        limits = super().capabilities(setting)
-        return limits._replace(is_immutable=True, min_rank=1, copied_dtypes=frozenset({"bool"}))
-
-    def glance(self, x: Any) -> tuple[DType, Access]:
+    def dtype_and_access(self, x: Any) -> tuple[DType, Access]:
         known = self.dtype_from(x.type)
-        return known.scalar if known else _dtypes.foreign(str(x.type)), Access.READ_ONLY
+        return known.scalar if known else dtypes.foreign(str(x.type)), Access.READ_ONLY
 
     def device_of(self, x: Any) -> Device | None:
         return Device("cpu")
 
 
-FRAMEWORK = Arrow()
+ADAPTER = Arrow()

@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
-from .. import _core, _dtypes
-from .._devices import CUDA
-from .._dtypes import DType
-from .._facts import Capabilities, Element
-from .backend import NOWHERE, Backend, Handover
-from .base import Adapter
+from .._adapter.adapter import Adapter
+from .._adapter.backend import NOWHERE, Backend, Handover
+from .._core import Protocol, Reader, Tensor
+from .._model.devices import CUDA, HOST
+from .._model.dtypes import BY_NAME, DType
+from .._model.facts import Capabilities, Element
+
+
+class _TensorBackend(Backend):
+    def __init__(self, capabilities: Capabilities) -> None:
+        self._capabilities = capabilities
+
+    def capabilities(self, setting: int) -> Capabilities:
+        return self._capabilities
+
+    def handover(self, dtype: DType, element: Element | None) -> Handover:
+        return Handover(Protocol.TENSOR)
 
 
 class Strideway(Adapter):
     name = "strideway"
     title = "Strideway"
 
-    def __init__(self, *, only_describes: bool) -> None:
-        self._only_describes = only_describes
+    def __init__(self, capabilities: Capabilities) -> None:
+        self._capabilities = capabilities
 
-    def reader(self, cls: type) -> _core.Reader | None:
-        return _core.Reader(self, protocol="tensor") if cls is _core.Tensor else None
+    def reader(self, cls: type) -> Reader | None:
+        return Reader(self, protocol=Protocol.TENSOR) if cls is Tensor else None
 
-    def capabilities(self, setting: int) -> Capabilities:
-        return Capabilities(
-            frozenset(_dtypes.BY_NAME),
-            takes_split_items=self._only_describes,
-            says_read_only=True,
-            only_describes=self._only_describes,
-        )
-
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover()
-
-    def on_device(self, device_type: int) -> Backend:
-        return self if device_type == CUDA else NOWHERE
+    def new_backend(self, device_type: int) -> Backend:
+        return _TensorBackend(self._capabilities) if device_type in (HOST, CUDA) else NOWHERE
 
 
-FRAMEWORK = Strideway(only_describes=False)
-VIEW = Strideway(only_describes=True)
+_ANY_LAYOUT = Capabilities(frozenset(BY_NAME), says_read_only=True)
+ADAPTER = Strideway(_ANY_LAYOUT)
+VIEW = Strideway(_ANY_LAYOUT._replace(takes_split_items=True, only_describes=True))

@@ -6,22 +6,39 @@ exporting strings and resources. Equal small constants may be one buffer.
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import tensorflow as tf
 
 from .. import _core
-from .._devices import Device, parse_device
+from .._adapter.adapter import Adapter, require_version
+from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
 from .._errors import refusal, type_name, unexchangeable
-from .base import Adapter, require_version
+from .._model.devices import HOST, Device, parse_device
+from .._model.dtypes import STANDARD
+from .._model.facts import Capabilities, Trait
 
 require_version("TensorFlow", tf.__version__, "2.16")
 
-try:
-    from tensorflow.python.eager.record import should_record_backprop, stop_recording
-except ImportError:  # nothing public says what a tape is watching
-    should_record_backprop, stop_recording = lambda _: False, nullcontext
+
+@cache
+def _recording() -> Any:
+    """The private module that knows what a tape is watching. Nothing public does."""
+    try:
+        record = import_module("tensorflow.python.eager.record")
+        with record.stop_recording():
+            if record.should_record_backprop([]) is False:
+                return record
+    except (ImportError, AttributeError, TypeError):
+        pass
+    raise refusal(
+        "autograd",
+        f"TensorFlow {tf.__version__} hides whether a GradientTape is recording",
+        "x = x.numpy()  # if no gradient must flow through it",
+    )
+
 
 _NOT_DENSE = {
     tf.RaggedTensor: ("ragged", "x = x.to_tensor()"),
@@ -30,41 +47,55 @@ _NOT_DENSE = {
 }
 
 
+_DTYPES = {name: tf.as_dtype(name) for name in (*STANDARD, "bfloat16")}
+_CAPABILITIES = Capabilities(
+    frozenset(_DTYPES), alignment=64, copied_layouts=Trait.STRIDED, is_immutable=True
+)
+
+
+def _read(x: Any) -> _core.Tensor:
+    for cls, (kind, fix) in _NOT_DENSE.items():
+        if isinstance(x, cls):
+            raise refusal("not-dense", f"a {type_name(cls)} is {kind}, not dense", fix)
+    if isinstance(x, tf.Variable):
+        with _recording().stop_recording():
+            # Later updates leave this alone. value() copies if it has ever been gathered from.
+            is_plain = type(x).__name__ == "ResourceVariable"
+            x = x.read_value_no_copy() if is_plain else x.value()
+    if tf.is_symbolic_tensor(x):
+        message = "it is a symbolic tensor: inside tf.function there are no values to convert"
+        raise refusal("tracer", message, "convert outside it, or inside a tf.py_function")
+    if x.dtype.name not in _DTYPES:
+        is_float = "float" in x.dtype.name
+        fix = "x = tf.cast(x, tf.float32)" if is_float else "cast or encode it as numbers"
+        raise unexchangeable(f"tf.{x.dtype.name}", fix)
+    if _recording().should_record_backprop([x]):
+        message = "a GradientTape is recording it, and gradients would not flow through the result"
+        raise refusal("autograd", message, "x = tf.stop_gradient(x)")
+    return _core.read_capsule(
+        tf.experimental.dlpack.to_dlpack(x), x
+    )  # its __dlpack__ takes no stream
+
+
+def _adopt(tensor: _core.Tensor) -> Any:
+    return tf.experimental.dlpack.from_dlpack(tensor.__dlpack__())
+
+
 class TensorFlow(Adapter):
     name = "tensorflow"
     title = "TensorFlow"
-    types = (tf.Tensor, tf.Variable, *_NOT_DENSE)
-    dtypes = {name: tf.as_dtype(name) for name in (*Adapter.dtypes, "bfloat16")}  # noqa: RUF012
-    alignment = 64
-    max_rank = 64
+    native_dtypes = _DTYPES
     immutable = True
-    takes_tags = True
 
-    def adopt(self, tensor: _core.Tensor) -> Any:
-        return tf.experimental.dlpack.from_dlpack(tensor.__dlpack__())
+    def reader(self, cls: type) -> _core.Reader | None:
+        if not issubclass(cls, (tf.Tensor, tf.Variable, *_NOT_DENSE)):
+            return None
+        return _core.Reader(self, fallback=_read, immutable=True, tagged=True)
 
-    def expose(self, x: Any) -> Any:
-        for cls, (kind, fix) in _NOT_DENSE.items():
-            if isinstance(x, cls):
-                raise refusal("not-dense", f"a {type_name(cls)} is {kind}, not dense", fix)
-        if isinstance(x, tf.Variable):
-            with stop_recording():
-                # Later updates leave this alone. value() copies if it has ever been gathered from.
-                is_plain = type(x).__name__ == "ResourceVariable"
-                x = x.read_value_no_copy() if is_plain else x.value()
-        if tf.is_symbolic_tensor(x):
-            message = "it is a symbolic tensor: inside tf.function there are no values to convert"
-            raise refusal("tracer", message, "convert outside it, or inside a tf.py_function")
-        if x.dtype.name not in self.dtypes:
-            is_float = "float" in x.dtype.name
-            fix = "x = tf.cast(x, tf.float32)" if is_float else "cast or encode it as numbers"
-            raise unexchangeable(f"tf.{x.dtype.name}", fix)
-        if should_record_backprop([x]):
-            message = (
-                "a GradientTape is recording it, and gradients would not flow through the result"
-            )
-            raise refusal("autograd", message, "x = tf.stop_gradient(x)")
-        return tf.experimental.dlpack.to_dlpack(x)  # its __dlpack__ takes no stream
+    def new_backend(self, device_type: int) -> Backend:
+        if device_type != HOST:
+            return NOWHERE
+        return AdoptingBackend(_CAPABILITIES, _adopt, self.reader(tf.Tensor))
 
     def device_of(self, x: Any) -> Device | None:
         place = tf.DeviceSpec.from_string(getattr(x, "device", ""))
@@ -73,4 +104,4 @@ class TensorFlow(Adapter):
         return parse_device(f"{place.device_type}:{place.device_index}")
 
 
-FRAMEWORK = TensorFlow()
+ADAPTER = TensorFlow()

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tvm_ffi
 
-from .. import _core, _dtypes
-from .base import Adapter
+from .._adapter.adapter import Adapter
+from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
+from .._adapter.protocols import read_any
+from .._core import Reader
+from .._model import dtypes
+from .._model.devices import HOST
+from .._model.facts import Capabilities, Trait
+
+_CAPABILITIES = Capabilities(
+    frozenset(each.name for each in dtypes.ALL if each.casts and "complex32" not in each.name),
+    copied_layouts=Trait.OVERLAPPING,
+)
 
 
 class TvmFfi(Adapter):
     name = "tvm_ffi"
     title = "tvm-ffi"
-    types = (tvm_ffi.Tensor,)
-    dtypes = tuple(dtype.name for dtype in _dtypes.ALL if dtype.casts and dtype.name != "complex32")
-    alignment = 1
-    strides = "any"
-    max_rank = 64
 
-    def adopt(self, tensor: _core.Tensor) -> Any:
-        return tvm_ffi.from_dlpack(tensor)
+    def reader(self, cls: type) -> Reader | None:
+        return Reader(self, fallback=read_any) if issubclass(cls, tvm_ffi.Tensor) else None
+
+    def new_backend(self, device_type: int) -> Backend:
+        return (
+            AdoptingBackend(_CAPABILITIES, tvm_ffi.from_dlpack) if device_type == HOST else NOWHERE
+        )
 
 
-FRAMEWORK = TvmFfi()
+ADAPTER = TvmFfi()

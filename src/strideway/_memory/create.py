@@ -6,10 +6,11 @@ import operator
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
-from .. import _core, _options
+from .. import _core
 from .._config import checked_alignment, config
-from .._devices import CUDA, HOST
+from .._convert import options
 from .._errors import refusal
+from .._model.devices import CUDA, HOST
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
@@ -61,21 +62,22 @@ def _extents(shape: Any) -> tuple[int, ...]:
 def _create(
     shape: Shape, dtype: Any, to: Any, align: int | None, device: Any, *, zeroed: bool
 ) -> Any:
-    scalar, element = _options.find_dtype(dtype)
+    scalar, element = options.find_dtype(dtype)
     if zeroed and scalar.name == "float8_e8m0fnu":
         raise refusal("dtype", f"{scalar.name} has no zero", "use sw.empty")
-    (target, *_), place, *_ = _options.find_destination((to, device))
-    on_host = target.capabilities(0)
+    found = options.find_target(to, device)
+    target, place = found.adapter, found.device
+    on_host = target.capabilities()
     asked = 1 if align is None else checked_alignment(align, "align")
     extents = _extents(shape) + (element.shape if element else ())
     device_type = place.type if place else HOST if on_host.exists else CUDA
-    if device_type == CUDA and target.backend(CUDA).capabilities(0).exists:
-        from .._cuda import memory, passes
-        from .._window import Window
+    if device_type == CUDA and target.capabilities(CUDA).exists:
+        from .._copy.cuda import memory, passes
+        from .._model.views import StridedView
 
-        like, number = Window(0, extents, (), scalar), place.number if place else None
-        tensor = memory.create(like, passes.makers_for(target), number, asked, zeroed=zeroed)
+        like, number = StridedView(0, extents, (), scalar), place.number if place else None
+        tensor = memory.create(like, passes.backends_for(target), number, asked, zeroed=zeroed)
     else:  # where the device cannot be had, convert says why
         alignment = max(asked, config.cpu_align, scalar.size, on_host.alignment)
-        tensor = _core.allocate(extents, scalar.number, alignment, zeroed)
+        tensor = _core.allocate(extents, scalar.number, alignment, zeroed=zeroed)
     return _core.convert(tensor, to, dtype=dtype, device=device)

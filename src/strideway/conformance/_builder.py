@@ -107,6 +107,11 @@ class Producer:
         self._validate()
         self.memory, self.address = self._lay_out()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The address and the exports belonged to the object that was pickled."""
+        vars(self).update(state, _handles=[])
+        self.memory, self.address = self._lay_out()
+
     @property
     def _is_packed(self) -> bool:
         return bool(self.dtype[1] < 8 and not self.flags & self.PADDED)

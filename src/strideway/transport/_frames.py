@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 from .. import _core
-from .._containers import container_of
+from .._convert.trees.containers import container_of
 from .._errors import type_name
 from . import _reducers
 

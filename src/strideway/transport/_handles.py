@@ -5,9 +5,10 @@ from __future__ import annotations
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from .. import _core, _dtypes
+from .. import _core
 from .._errors import refusal, summary_of
-from .._pickling import relabelled
+from .._model import dtypes
+from .._tensor.pickling import relabelled
 from . import _loans, _segments
 from ._segments import Segment
 
@@ -29,7 +30,7 @@ def _open_tensor(
     readonly: bool,
 ) -> _core.Tensor:
     memory = _core.convert(segment.memory(), "strideway", writable=not readonly)
-    return relabelled(memory, _dtypes.BY_NAME[dtype], shape, strides, offset)
+    return relabelled(memory, dtypes.BY_NAME[dtype], shape, strides, offset)
 
 
 def _reduce_segment(segment: Segment) -> tuple[Any, ...]:

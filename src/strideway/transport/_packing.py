@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from .. import _core, _dtypes
+from .. import _core
+from .._convert.trees.walk import Walk, is_tree
 from .._core import Tensor
 from .._errors import ConversionError, Reason, TooLargeError, error_from
-from .._pickling import alignment, bytes_of, relabelled
-from .._trees import Walk, is_tree
-from .._window import Window
+from .._model import dtypes
+from .._model.views import StridedView
+from .._tensor.pickling import alignment, bytes_of, relabelled
 from . import _handles, _system  # noqa: F401 (importing _handles teaches multiprocessing)
 from ._segments import Segment
 
@@ -58,8 +59,8 @@ def _copies_of(sources: list[Tensor]) -> list[Tensor]:
 
 def _copy(source: Tensor, offset: int, segment: Segment) -> Tensor:
     """A store into a page that the system cannot supply is a SIGBUS, where a write is an error."""
-    copy = relabelled(segment.memory(), _dtypes.BY_NAME[source.dtype], source.shape, offset=offset)
-    if Window.of(source).is_row_major:
+    copy = relabelled(segment.memory(), dtypes.BY_NAME[source.dtype], source.shape, offset=offset)
+    if StridedView.of(source).is_row_major:
         _system.write(segment.descriptor, bytes_of(source), offset)
     else:
         _system.reserve(segment.descriptor, offset, source.nbytes)

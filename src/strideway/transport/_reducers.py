@@ -11,8 +11,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from .. import _core, _dtypes
+from .. import _core
 from .._errors import ConversionError
+from .._model import dtypes
 
 Reduced = tuple[Any, ...]
 Stored = tuple[Any, ...]  # the arguments of a pickled Tensor
@@ -59,7 +60,7 @@ def _reduce_tensor(x: _core.Tensor) -> Reduced | None:
 
 
 def _reduce_numpy(x: Any) -> Reduced | None:
-    dtype = _dtypes.BY_NAME.get(x.dtype.name)
+    dtype = dtypes.BY_NAME.get(x.dtype.name)
     if not dtype or not x.dtype.isnative or x.dtype.metadata:
         return None
     # NumPy's own ways keep a column-major or broadcast layout, and suit only its own dtypes.

@@ -8,11 +8,11 @@ import weakref
 from bisect import bisect_right, insort
 from operator import itemgetter
 
-from .. import _core, _dtypes
-from .._facts import Access, Mark
+from .. import _core
+from .._model import dtypes
 from . import _system
 
-_BYTE = _dtypes.BY_NAME["uint8"].number
+_BYTE = dtypes.BY_NAME["uint8"].number
 _ADDRESS = itemgetter(0)
 
 
@@ -35,9 +35,7 @@ class Segment:
         _mapped.add(self)
 
     def memory(self) -> _core.Tensor:
-        return _core.describe(
-            self.address, (self.size,), None, _BYTE, self, Access.WRITABLE, Mark.NONE, None
-        )
+        return _core.describe(self.address, (self.size,), None, _BYTE, base=self)
 
 
 def _release(descriptor: int, address: int, size: int) -> None:

@@ -23,8 +23,9 @@ try:
 except ImportError as error:
     raise ImportError(f'{error}.\n  fix: pip install "strideway[dask]"', name=error.name) from error
 
-from .. import _core, _dtypes
-from .._pickling import alignment
+from .. import _core
+from .._model import dtypes
+from .._tensor.pickling import alignment
 from . import _frames, _reducers
 
 __all__ = ["register"]
@@ -100,7 +101,7 @@ def _receive_aligned() -> None:
     def host_array(n: int) -> Any:
         if n < _SMALLEST_RECEIVED_ALIGNED:
             return standard(n)
-        memory: Any = _core.allocate((n,), _dtypes.BY_NAME["uint8"].number, alignment(), False)
+        memory: Any = _core.allocate((n,), dtypes.BY_NAME["uint8"].number, alignment())
         return memoryview(memory)
 
     tcp.host_array = host_array

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import warp as wp
 
+from ..._convert.options import find_dtype
 from ..._core import convert, view
 from ..._errors import refusal
-from ..._options import find_dtype
 from ..agreement import differs
 from ..calls import Call, Inner, Op
 from ..errors import WroteToInput, not_repeatable, unsupported

@@ -13,7 +13,7 @@ import torch
 from ..calls import Op, begin
 from ..errors import NeedsValues
 from ..structure import Branch, Constant, Structure
-from .torch import INNERS, apply, call_eagerly
+from .torch_function import INNERS, apply, call_eagerly
 
 _PLAIN_VALUES = (type(None), bool, int, float, str, torch.dtype)
 _SYMBOLS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}

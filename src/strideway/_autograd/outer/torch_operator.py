@@ -12,7 +12,7 @@ from ..calls import Op
 from ..errors import NeedsLoop
 from ..specs import Spec, spec_of
 from ..steps import Batch
-from .torch import run
+from .torch_values import run
 
 # A graph can name an op only by a plain value, and never says when it has done with it.
 _OPS: dict[str, tuple[Op, list[Spec]]] = {}

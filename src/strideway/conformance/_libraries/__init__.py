@@ -4,29 +4,20 @@ A module here defines `VERSION`, `consume(x, **keywords)` and `produce(values)`.
 `read`, `compute` and `address` of `generic`. Bug reports quote these functions.
 """
 
-# The packages whose classes are its tensors.
-PACKAGES = {
-    "numpy": ("numpy",),
-    "torch": ("torch",),
-    "jax": ("jax", "jaxlib"),
-    "warp": ("warp",),
-    "tensorflow": ("tensorflow",),
-    "paddle": ("paddle",),
-    "mlx": ("mlx",),
-    "pyarrow": ("pyarrow",),
-    "tvm_ffi": ("tvm_ffi",),
-    "strideway": ("strideway",),
-}
+from ..._frameworks import KNOWN, NAMES
+
+_DRIVEN = (
+    "numpy",
+    "torch",
+    "jax",
+    "warp",
+    "tensorflow",
+    "paddle",
+    "mlx",
+    "pyarrow",
+    "tvm_ffi",
+    "strideway",
+)
+PACKAGES = {name: KNOWN[name].packages for name in _DRIVEN}  # whose classes are its tensors
 BY_PACKAGE = {package: name for name, packages in PACKAGES.items() for package in packages}
-ALIASES = {
-    "np": "numpy",
-    "pytorch": "torch",
-    "wp": "warp",
-    "warp-lang": "warp",
-    "tf": "tensorflow",
-    "paddlepaddle": "paddle",
-    "arrow": "pyarrow",
-    "tvm": "tvm_ffi",
-    "tvm-ffi": "tvm_ffi",
-    "sw": "strideway",
-}
+ALIASES = {alias: name for alias, name in NAMES.items() if name in _DRIVEN and alias != name}

@@ -1,0 +1,25 @@
+// Shares CUDA memory with a stream: that stream waits for the memory, and its release for that
+// stream.
+//
+// A stream is held as a Python object: its handle, or a Stream of devices.py, which begins with
+// its handle and keeps it alive.
+#pragma once
+
+#include "owner.h"
+
+#include "../core/cuda/streams.h"
+
+static inline bool is_cuda(const sw_view *view) {
+    return view->device.device_type == SW_DL_CUDA;
+}
+
+// `stream` may be NULL for the legacy default stream.
+sw_stream stream_on(int device, PyObject *stream);
+
+int order_streams(sw_stream earlier, sw_stream later);
+
+// An owner that holds `owner` until the work that is on `stream` when it dies has been done.
+Owner *fenced(Owner *owner, int device, PyObject *stream);
+
+// Both, for a view that is ready on one stream and will be used on another.
+Owner *share_with_stream(const sw_view *view, Owner *owner, PyObject *ready_on, PyObject *used_on);

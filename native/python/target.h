@@ -1,0 +1,23 @@
+// What `to` and `device` resolve to. It holds all that C needs of them on every call.
+#pragma once
+
+#include "compat.h"
+
+#include "../core/dlpack.h"
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *adapter;
+    PyObject *setting;        // gives the framework's mutable setting; NULL if it has none
+    PyObject *device;         // NULL if none was asked for
+    sw_dl_device destination; // `device` as DLPack names it: type 0 for none, number -1 for any
+    int has_host_devices;
+} Target;
+
+extern PyTypeObject TargetType;
+
+int targets_start(void);
+void targets_forget(void);
+
+// `device` may be NULL.
+Target *target_for(PyObject *to, PyObject *device);

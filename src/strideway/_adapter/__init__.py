@@ -1,0 +1,1 @@
+"""The interface of an adapter, and the parts that adapters are built from."""

@@ -1,0 +1,107 @@
+"""What an adapter provides. It describes its framework, and leaves every choice to the planner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from .._core import Reader
+from .._errors import refusal
+from .._model import dtypes
+from .._model.devices import HOST, Device
+from .._model.dtypes import DType
+from .._model.facts import Access, Capabilities, WantedDType
+from . import dlpack
+from .backend import NOWHERE, Backend
+
+if TYPE_CHECKING:
+    from .sharding import Sharding
+
+
+class Adapter:
+    """One framework. `reader` is how its tensors come in, and a `Backend` how they go out."""
+
+    name: str  # what `to` calls it
+    title: str  # as prose spells it
+    types: tuple[type, ...] = ()  # its tensor classes; a built-in adapter is found without them
+    tables: tuple[type, ...] = ()  # classes that are trees of columns
+    native_dtypes: Mapping[str, Any] = {}  # its own dtype objects, by name
+    setting: Callable[[], int] | None = None  # read on each call, and passed to `capabilities`
+    is_target = True
+    immutable = False  # its tensors are never written
+    follows_aligned = False  # sw.aligned() governs its allocations
+    has_host_devices = False  # its tensors in host memory can be on different devices
+    is_array_library = False  # its tensors are plain strided arrays, with a reshape method
+    shards = False  # it has tensors that lie on several devices, and `sharding`
+
+    def reader(self, cls: type) -> Reader | None:
+        """How to read instances of `cls`, or None if they are not this framework's tensors."""
+        raise NotImplementedError
+
+    def new_backend(self, device_type: int) -> Backend:
+        """Asked once for each kind of device, and only when a tensor is to go there."""
+        return NOWHERE
+
+    @cache  # noqa: B019  (adapters live for good)
+    def backend(self, device_type: int) -> Backend:
+        return self.new_backend(device_type)
+
+    def capabilities(self, device_type: int = HOST) -> Capabilities:
+        """Under the framework's present setting."""
+        return self.backend(device_type).capabilities(self.setting() if self.setting else 0)
+
+    def columns(self, table: Any) -> Iterable[tuple[Any, Any]]:
+        raise NotImplementedError
+
+    def sharding(self) -> Sharding:
+        raise NotImplementedError
+
+    def hook_allocator(self) -> None:
+        """Makes host allocations follow `block_alignment`. May be called many times."""
+
+    def dtype_and_access(self, x: Any) -> tuple[DType, Access]:
+        """What can be said of a tensor that could not be read."""
+        dtype = getattr(x, "dtype", None)
+        known = None if dtype is None else self.dtype_from(dtype)
+        access = Access.IMMUTABLE if self.immutable else Access.WRITABLE
+        return known.scalar if known else dtypes.foreign(str(dtype).rpartition(".")[2]), access
+
+    def dtype_from(self, spelled: Any) -> WantedDType | None:
+        """Translates one of the framework's dtype objects, or its own name for one."""
+        natives = self.native_dtypes.items()
+        names = (name for name, own in natives if type(own) is type(spelled) and own == spelled)
+        return wanted_by_name(next(names, ""))
+
+    def device_from(self, device: Any) -> Device | None:
+        """Translates one of the framework's device objects."""
+        return None
+
+    def device_of(self, x: Any) -> Device | None:
+        """Where one of its tensors is; None if that is not yet settled."""
+        return dlpack.device_of(x)
+
+    def own_device(self, device: Device) -> Device:
+        """Checks that the framework has a device that was asked for, and fills in `native`."""
+        return device
+
+
+def wanted_by_name(name: str) -> WantedDType | None:
+    return WantedDType(dtypes.BY_NAME[name]) if name in dtypes.BY_NAME else None
+
+
+def require_version(title: str, version: str, oldest: str) -> None:
+    from packaging.version import Version
+
+    if Version(version).release < Version(oldest).release:
+        message = f"{title} {version} is older than {oldest}, the oldest that Strideway supports"
+        raise refusal("not-installed", message, f"upgrade {title}")
+
+
+def unique_columns(names: Iterable[Any], columns: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
+    found: dict[Any, Any] = {}
+    for name, column in zip(names, columns, strict=True):
+        if name in found:
+            raise refusal("tree", f"the table has two columns called {name!r}", "rename one")
+        found[name] = column
+    return found.items()

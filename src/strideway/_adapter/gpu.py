@@ -1,0 +1,102 @@
+"""What an adapter provides for memory that is not the host's."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from .. import _core
+from .._model import dtypes
+from .._model.devices import AnyStream
+from .._model.dtypes import DType
+from .._model.facts import Capabilities, Element, Mark
+from .._model.views import StridedView
+from .backend import Backend, Handover
+
+# Every framework that has one of these can find its least and greatest value.
+ORDERED = frozenset(
+    {"int8", "int16", "int32", "int64", "uint8", "float16", "bfloat16", "float32", "float64"}
+)
+LAZY = Mark.NEGATED | Mark.CONJUGATED
+
+
+class PassThrough(Backend):
+    """On a device that Strideway cannot drive, the two frameworks speak DLPack to each other."""
+
+    def __init__(
+        self, from_dlpack: Callable[[Any], Any], capabilities: Callable[[int], Capabilities]
+    ) -> None:
+        self._from_dlpack, self._capabilities = from_dlpack, capabilities
+
+    def capabilities(self, setting: int) -> Capabilities:
+        return self._capabilities(setting)
+
+    def handover(self, dtype: DType, element: Element | None) -> Handover:
+        return Handover(_core.Protocol.NONE, self._import)
+
+    def _import(self, x: Any, device: object) -> Any:
+        # A leaf that requires grad converts detached, and its own export refuses it.
+        is_leaf = getattr(x, "requires_grad", False) and hasattr(x, "detach")
+        return self._from_dlpack(x.detach() if is_leaf else x)
+
+
+class CudaBackend(Backend):
+    """A framework on NVIDIA's GPUs: as a target, and as one that makes copies for any target.
+
+    It works on its own current stream. Since what it is given and what it returns both pass through
+    `convert`, it never orders anything itself.
+    """
+
+    name: str  # of the framework
+    namespace: Any  # has stack, where, isfinite, isnan and zeros_like
+    compiles = False  # each new layout costs a compilation, so others are asked first
+
+    @abstractmethod
+    def current_device(self) -> int: ...
+
+    @abstractmethod
+    def current_stream(self, number: int) -> AnyStream: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int, number: int) -> Any:
+        """Its own array, aligned to 256, of at least so many bytes."""
+
+    @abstractmethod
+    def can_copy(self, view: StridedView, dtype: DType) -> bool: ...
+
+    @abstractmethod
+    def copy(self, view: StridedView, dtype: DType) -> Any:
+        """Its own new row-major array, with any lazy change applied. A cast is not checked."""
+
+    def has_device(self, number: int) -> bool:
+        return True
+
+    def array_over(self, view: StridedView) -> Any:
+        return _core.convert(view.tensor(), self.name, copy=False, writable=False)
+
+    def can_check(self, dtype: DType) -> bool:
+        return dtypes.part_of(dtype).name in ORDERED
+
+    def extremes(self, view: StridedView) -> Any:
+        """A few of the values, among which is one that overflows a cast if any does."""
+        xp, x = self.namespace, self.array_over(view)
+        ends = [x.min(), x.max()]
+        if view.dtype.kind == "f" and not xp.isfinite(xp.stack(ends)).all():
+            # A NaN hides the infinities, and an infinity hides the largest numbers.
+            for hides in (xp.isnan(x), ~xp.isfinite(x)):
+                rest = xp.where(hides, xp.zeros_like(ends[0]), x)
+                ends += [rest.min(), rest.max()]
+        return xp.stack(ends)
+
+
+def casts_faithfully(source: DType, result: DType) -> bool:
+    """Whether the frameworks agree with the host's engine, wherever that does not raise."""
+    if source == result:
+        return True
+    odd = {"complex32", "float8_e8m0fnu"} & {source.name, result.name}
+    # They go by way of float32, and rounding twice can turn a value that fits into infinity.
+    rounds_twice = result.kind == "f" and result.size < 4 <= source.size
+    return not odd and not (
+        rounds_twice and source.name != "float32" and dtypes.may_overflow(source, result)
+    )

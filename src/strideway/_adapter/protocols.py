@@ -1,0 +1,56 @@
+"""Reads tensors of no known framework, by whichever protocol they speak."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _core
+from .._errors import ConversionError, refusal, type_name
+from .dlpack import PendingExport, exchange_api, is_capsule, read_dlpack
+from .interfaces import read_cuda_interface, read_interface
+
+_ATTRIBUTES = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
+
+
+def reader(cls: type) -> _core.Reader | None:
+    if is_capsule(cls):
+        return _core.Reader(None, protocol=_core.Protocol.CAPSULE)
+    if api := exchange_api(cls):
+        return _core.Reader(None, protocol=_core.Protocol.EXCHANGE_API, api=api)
+    if any(hasattr(cls, name) for name in _ATTRIBUTES) or _core.has_buffer(cls):
+        return ANY_READER
+    return None
+
+
+def speaks_a_protocol(x: object) -> bool:
+    """For objects whose type says nothing."""
+    try:
+        return any(getattr(x, name, None) is not None for name in _ATTRIBUTES)
+    except Exception:  # a stranger's __getattr__ may raise anything
+        return False
+
+
+def read_any(x: Any) -> _core.Tensor | PendingExport:
+    if isinstance(x, type):
+        raise _no_tensor(x)
+    if hasattr(x, "__dlpack__"):
+        return read_dlpack(x)
+    # Where there are both, a buffer may be only the bytes that the interface describes.
+    if hasattr(x, "__array_interface__"):
+        return read_interface(x, x.__array_interface__)
+    if _core.has_buffer(type(x)):
+        return _core.read_buffer(x)
+    if hasattr(x, "__cuda_array_interface__"):
+        return read_cuda_interface(x)
+    raise _no_tensor(x)
+
+
+ANY_READER = _core.Reader(None, fallback=read_any)
+
+
+def _no_tensor(x: object) -> ConversionError:
+    return refusal(
+        "not-a-tensor",
+        f"an object of type {type_name(type(x))} is no tensor",
+        "pass an object with __dlpack__, __array_interface__ or a buffer, such as np.asarray(x)",
+    )

@@ -1,0 +1,102 @@
+"""Turns the planner's decisions into routes, which the C core caches and carries out."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from .. import _core
+from .._adapter.adapter import Adapter
+from .._adapter.backend import Backend, Handover
+from .._core import Protocol, Step
+from .._model import dtypes
+from .._model.devices import CUDA
+from .._model.facts import Access, Facts, Mark, Trait
+from .._plan import planner
+from .options import place
+
+
+def find_route(
+    *, target: Adapter, dtype: int, access: int, marks: int, traits: int, **others: Any
+) -> _core.Route:
+    """The keywords are the fields of `Facts`, with numbers for its dtype and its enums."""
+    facts = Facts(
+        target=target,
+        dtype=dtypes.ALL[dtype],
+        access=Access(access),
+        marks=Mark(marks),
+        traits=Trait(traits),
+        **others,
+    )
+    backend = target.backend(facts.result_device)
+    return _route_of(planner.decide(facts, backend.capabilities(facts.setting)), backend)
+
+
+def needs_gpu_copy(decision: planner.Decision) -> bool:
+    on_gpu = CUDA in (decision.facts.device_type, decision.facts.result_device)
+    return on_gpu and decision.action == "copy" and not decision.reuses_copy
+
+
+def _copier_of(decision: planner.Decision) -> Any:
+    """None where the core's own engine makes the copy."""
+    if decision.capabilities.allocates or decision.facts.marks & Mark.IN_PIECES:
+        from .._copy.pieces import copy, copy_into_target
+
+        return partial(copy_into_target if decision.capabilities.allocates else copy, decision)
+    if needs_gpu_copy(decision):
+        from .._copy.cuda import copies
+
+        return partial(copies.copy, decision)
+    return None
+
+
+def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
+    if decision.action == "same":
+        return _core.Route(decision, Step.RETURN, ties=decision.ties)
+    if decision.action == "split":
+        from .._copy import shards
+
+        return _core.Route(
+            decision,
+            Step.COPY,
+            ties=decision.ties,
+            handover=Handover(Protocol.NONE),
+            copier=partial(shards.convert, decision),
+        )
+    shape_check: dict[str, Any] = {}
+    if decision.element:
+        mismatch = decision._replace(
+            action="refuse", reasons=("vector-shape",), hazards=(), forbidden_copy=False
+        )
+        shape_check = {
+            "tail": decision.element.shape,
+            "otherwise": _core.Route(mismatch, Step.REFUSE),
+        }
+    if decision.action == "refuse":
+        return _core.Route(decision, Step.REFUSE, **shape_check if decision.forbidden_copy else {})
+
+    handover = target.handover(decision.dtype, decision.element)
+    shares = decision.action == "share" or decision.reuses_copy
+    hides_read_only = handover.wants_legacy and decision.access is Access.READ_ONLY
+    return _core.Route(
+        decision,
+        Step.SHARE if shares and not decision.capabilities.allocates else Step.COPY,
+        dtype=decision.dtype.number,
+        access=Access.IMMUTABLE if hides_read_only else decision.access,
+        alignment=max(decision.capabilities.alignment, decision.dtype.size),
+        ties=decision.ties,
+        tracks_read_only=decision.tracks_read_only,
+        warns="precision-loss" in decision.hazards,
+        is_copy=decision.action == "copy",
+        handover=handover,
+        copier=_copier_of(decision),
+        **shape_check,
+    )
+
+
+def is_already_there(*, x: Any, target: _core.Target, **options: Any) -> bool:
+    """Asks the planner about a tensor of the target's own that cannot be read."""
+    adapter, device = target.adapter, target.device
+    moves = device is not None and place(x, adapter, device)[1]
+    facts = Facts(adapter, adapter, *adapter.dtype_and_access(x), moves=moves, **options)
+    return planner.is_already_there(facts, adapter.capabilities())

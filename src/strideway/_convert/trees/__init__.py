@@ -1,0 +1,1 @@
+"""Trees: containers of tensors, nested to any depth."""

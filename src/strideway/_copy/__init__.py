@@ -1,0 +1,1 @@
+"""Carries out the copies that one call of the engine cannot make."""

@@ -1,0 +1,188 @@
+"""JAX on CUDA, where memory goes in by DLPack.
+
+It imports an address that is no multiple of 16, and fails at the first operation. Donating an
+import to a jitted function writes into the source.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import jax
+import jax.dlpack
+import jax.numpy as jnp
+from packaging.version import Version
+
+from ... import _core
+from ..._adapter.backend import Handover
+from ..._adapter.gpu import CudaBackend, casts_faithfully
+from ..._model import dtypes
+from ..._model.devices import AnyStream, Device
+from ..._model.dtypes import NARROWED, DType
+from ..._model.facts import Capabilities, Element, Trait
+from ..._model.views import Shape, StridedView
+from .. import numpy as numpy_adapter
+from .devices import default_device, gpu_numbered, gpus
+from .host import WIDEN
+
+_RELEASE = Version(jax.__version__).release
+_SMALL_FLOATS = {
+    dtype.name
+    for dtype in dtypes.ALL
+    if dtype.name.startswith("float8") and hasattr(jnp, dtype.name)
+} & set(numpy_adapter.DESCRIPTORS)
+# What its DLPack refuses goes in as bytes. Each bound is the oldest version seen to take it.
+BY_BYTES = frozenset(
+    ({"bool"} if _RELEASE < (0, 4, 28) else set())
+    | (_SMALL_FLOATS if _RELEASE < (0, 10) else set())
+)
+_CAPABILITIES = Capabilities(
+    frozenset({d.name for d in dtypes.ALL if d.is_standard} | {"bfloat16"} | _SMALL_FLOATS),
+    alignment=16,
+    copied_layouts=Trait.STRIDED,
+    copied_dtypes=BY_BYTES,
+    is_immutable=True,
+    donates=True,
+    widen=WIDEN,
+)
+
+Import = Callable[[_core.Tensor, Any, bool], Any]
+
+
+@cache
+def import_stream(device: Any) -> int | None:
+    """JAX computes on a stream that it does not name, after waiting for this one."""
+    return None if device.platform == "cpu" else int(device.get_stream_for_external_ready_events())
+
+
+def _import_publicly(tensor: _core.Tensor, device: Any, committed: bool) -> Any:
+    """Always committed: no public call undoes that."""
+    with jax.ensure_compile_time_eval():
+        return jax.dlpack.from_dlpack(tensor)
+
+
+def _private_import() -> Import:
+    from jax._src.array import ArrayImpl
+    from jax._src.lib import xla_client
+
+    from_capsule = xla_client._xla.dlpack_managed_tensor_to_buffer
+
+    def import_(tensor: _core.Tensor, device: Any, committed: bool) -> Any:
+        stream = import_stream(device)
+        array = from_capsule(tensor.__dlpack__(stream=stream), device, stream)
+        if committed:
+            return array
+        return ArrayImpl(array.aval, array.sharding, [array], committed=False, _skip_checks=True)
+
+    return import_
+
+
+@cache
+def importer() -> Import:
+    """The entry point is the same for every device, and trying it on the CPU disturbs no stream."""
+    try:
+        import_, (cpu, *_) = _private_import(), jax.local_devices(backend="cpu")
+        sample = _core.allocate((2, 3), dtypes.BY_NAME["int32"].number, 256, zeroed=True)
+        expected = _import_publicly(sample, cpu, True)
+        for committed in (False, True):
+            got = import_(sample, cpu, committed)
+            seen = type(got), got.aval, got.devices(), got.unsafe_buffer_pointer(), got._committed
+            if seen != (type(expected), expected.aval, {cpu}, sample.ptr, committed):
+                return _import_publicly
+        return import_
+    except Exception:  # a private entry point can change in any way
+        return _import_publicly
+
+
+def adopt(tensor: _core.Tensor, native: Any, committed: bool) -> Any:
+    if not tensor.ptr:
+        with jax.ensure_compile_time_eval(), jax.default_device(native):
+            empty = jnp.zeros(tensor.shape, numpy_adapter.DESCRIPTORS[tensor.dtype])
+            return jax.device_put(empty, native) if committed else empty
+    if tensor.dtype not in BY_BYTES:
+        return importer()(tensor, native, committed)
+    raw = StridedView.of(tensor).split(dtypes.BY_NAME["uint8"]).tensor()
+    array = importer()(raw, native, committed)
+    with jax.ensure_compile_time_eval():
+        dtype = numpy_adapter.DESCRIPTORS[tensor.dtype]
+        return array != 0 if tensor.dtype == "bool" else jax.lax.bitcast_convert_type(array, dtype)
+
+
+def _finish(tensor: _core.Tensor, device: Device | None) -> Any:
+    native = gpu_numbered(tensor.__dlpack_device__()[1])
+    committed = device.committed if device else native != default_device()
+    return adopt(tensor, native, committed)
+
+
+@lru_cache(maxsize=256)
+def _gatherer(shape: Shape, steps: Shape, start: int) -> Any:
+    def gather(flat: Any) -> Any:
+        positions = (jax.lax.broadcasted_iota("int32", shape, axis) for axis in range(len(shape)))
+        index = sum(map(jnp.multiply, positions, steps), jnp.int32(start))
+        return flat.at[index].get(mode="promise_in_bounds")
+
+    return jax.jit(gather)
+
+
+class JaxCuda(CudaBackend):
+    name = "jax"
+    namespace = jnp
+    compiles = True
+
+    def __init__(self, result_reader: _core.Reader | None) -> None:
+        self._result_reader = result_reader
+
+    def capabilities(self, setting: int) -> Capabilities:
+        return _CAPABILITIES._replace(narrowed={} if setting else NARROWED)
+
+    def handover(self, dtype: DType, element: Element | None) -> Handover:
+        return Handover(
+            _core.Protocol.TENSOR,
+            _finish,
+            self._result_reader,
+            self.current_stream,
+            wants_legacy=True,
+        )
+
+    def has_device(self, number: int) -> bool:
+        return number in gpus()  # a process of a cluster may have only one
+
+    def current_device(self) -> int:
+        device = default_device()
+        return int(device.local_hardware_id) if device.platform == "gpu" else 0
+
+    def current_stream(self, number: int) -> AnyStream:
+        return import_stream(gpu_numbered(number)) or 0
+
+    def allocate(self, nbytes: int, number: int) -> Any:
+        with jax.ensure_compile_time_eval(), jax.default_device(gpu_numbered(number)):
+            return jnp.zeros((-(-nbytes // 256), 256), "uint8")
+
+    def _holds(self, dtype: DType) -> bool:
+        limits = self.capabilities(jax.config.jax_enable_x64)
+        return dtype.name in limits.dtypes - limits.copied_dtypes - set(limits.narrowed)
+
+    def can_copy(self, view: StridedView, dtype: DType) -> bool:
+        if view.marks or not (self._holds(view.dtype) and self._holds(dtype)):
+            return False
+        if dtype == view.dtype:
+            return max(view.nbytes, view.span().nbytes + 256) // dtype.size < 2**31
+        is_aligned = view.address % self.capabilities(0).alignment == 0
+        return view.is_row_major and is_aligned and casts_faithfully(view.dtype, dtype)
+
+    def copy(self, view: StridedView, dtype: DType) -> Any:
+        with jax.ensure_compile_time_eval():
+            if dtype != view.dtype:
+                return self.array_over(view).astype(numpy_adapter.DESCRIPTORS[dtype.name])
+            # It cannot take the layout, so it takes all the memory and picks from it. Allocations
+            # are aligned, so the few bytes before the first element are there to be read.
+            flat = view.span(dtype, self.capabilities(0).alignment)
+            steps = tuple(stride // dtype.size for stride in view.strides)
+            start = (view.address - flat.address) // dtype.size
+            return _gatherer(view.shape, steps, start)(self.array_over(flat))
+
+    def extremes(self, view: StridedView) -> Any:
+        with jax.ensure_compile_time_eval():
+            return super().extremes(view)

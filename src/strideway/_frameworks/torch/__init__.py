@@ -1,0 +1,110 @@
+"""PyTorch.
+
+Its exports drop lazy negation and conjugation, label 4-bit integers as 8-bit ones, describe
+tensors that have no memory, and hold the tensor where only its storage keeps the memory alive.
+Its import aborts on negative strides and ignores the read-only flag.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from ... import _core
+from ..._adapter.adapter import Adapter, require_version
+from ..._adapter.backend import NOWHERE, Backend
+from ..._model.devices import CUDA, HOST, METAL, ONEAPI, ROCM, SEVERAL, Device, plain_kind
+from ..._model.facts import WantedDType
+from . import host
+
+if TYPE_CHECKING:
+    from ..._adapter.sharding import Sharding
+
+require_version("PyTorch", torch.__version__, "2.5")
+
+_GPU_TYPE = ROCM if torch.version.hip else CUDA  # it calls both "cuda"
+
+
+def _is_distributed(cls: type, module: str, name: str) -> bool:
+    """Without importing torch.distributed, which takes most of a second."""
+    return issubclass(cls, getattr(sys.modules.get(f"torch.distributed.{module}"), name, ()))
+
+
+class Torch(Adapter):
+    name = "torch"
+    title = "PyTorch"
+    is_array_library = True
+    shards = True
+
+    def reader(self, cls: Any) -> _core.Reader | None:
+        if not issubclass(cls, torch.Tensor):
+            return None
+        if _is_distributed(cls, "tensor", "DTensor"):
+            from .sharding import read
+
+            return _core.Reader(self, fallback=read)
+        if cls.__dlpack__ is not torch.Tensor.__dlpack__:
+            return _core.Reader(self, fallback=host.read_overridden)
+        # Any other subclass may change what the guards answer, and the exchange API cannot know.
+        is_plain = cls in (torch.Tensor, torch.nn.Parameter)
+        return _core.Reader(
+            self,
+            protocol=_core.Protocol.EXCHANGE_API if is_plain else _core.Protocol.NONE,
+            api=host.EXCHANGE_API,
+            guards=host.GUARDS,
+            storage=host.STORAGE,
+            fallback=host.read_plain,
+            tagged=True,
+        )
+
+    def new_backend(self, device_type: int) -> Backend:
+        if device_type == HOST:
+            return host.TorchHost(self.reader(torch.Tensor))
+        module = {_GPU_TYPE: torch.cuda, METAL: torch.backends.mps, ONEAPI: torch.xpu}.get(
+            device_type
+        )
+        if module is None or not module.is_available():
+            return NOWHERE
+        if device_type == CUDA:
+            from .cuda import TorchCuda
+
+            return TorchCuda(self.backend(HOST))
+        from ..._adapter.gpu import PassThrough
+
+        return PassThrough(from_dlpack, self.backend(HOST).capabilities)
+
+    def dtype_from(self, spelled: Any) -> WantedDType | None:
+        dtype = getattr(torch, spelled, None) if isinstance(spelled, str) else spelled
+        return (
+            WantedDType(host.DTYPES[dtype])
+            if isinstance(dtype, torch.dtype) and dtype in host.DTYPES
+            else None
+        )
+
+    def device_from(self, device: Any) -> Device | None:
+        if _is_distributed(type(device), "device_mesh", "DeviceMesh"):
+            return Device(SEVERAL, native=(device, None))
+        if not isinstance(device, torch.device):
+            return None
+        return self.own_device(Device(plain_kind(device.type), device.index))
+
+    def own_device(self, device: Device) -> Device:
+        return (
+            device._replace(kind="rocm") if device.kind == "cuda" and _GPU_TYPE == ROCM else device
+        )
+
+    def device_of(self, x: Any) -> Device | None:
+        if _is_distributed(type(x), "tensor", "DTensor"):
+            return Device(SEVERAL, native=(x.device_mesh, tuple(x.placements)))
+        return self.device_from(x.device)
+
+    def sharding(self) -> Sharding:
+        from .sharding import TorchSharding
+
+        return TorchSharding()
+
+
+ADAPTER = Torch()

@@ -1,0 +1,62 @@
+"""PyTorch on CUDA."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._adapter.backend import Backend, Handover
+from ..._adapter.gpu import ORDERED, CudaBackend, casts_faithfully
+from ..._core import Protocol
+from ..._model.devices import AnyStream
+from ..._model.dtypes import DType
+from ..._model.facts import Capabilities, Element, Mark
+from ..._model.views import StridedView
+
+
+class TorchCuda(CudaBackend):
+    name = "torch"
+    namespace = torch
+
+    def __init__(self, host: Backend) -> None:
+        self._host = host
+
+    def capabilities(self, setting: int) -> Capabilities:
+        return self._host.capabilities(setting)
+
+    def handover(self, dtype: DType, element: Element | None) -> Handover:
+        torch.cuda.init()  # an import by the exchange API would leave its allocator unprepared
+        handover = self._host.handover(dtype, element)
+        if handover.protocol is Protocol.EXCHANGE_API:  # which names the stream too, and faster
+            return handover
+        return handover._replace(current_stream=self.current_stream)
+
+    def current_device(self) -> int:
+        return int(torch.cuda.current_device())
+
+    def current_stream(self, number: int) -> AnyStream:
+        return int(torch.cuda.current_stream(number).cuda_stream)  # it never destroys one
+
+    def allocate(self, nbytes: int, number: int) -> Any:
+        return torch.empty(nbytes, dtype=torch.uint8, device=torch.device("cuda", number))
+
+    def can_copy(self, view: StridedView, dtype: DType) -> bool:
+        return (
+            {view.dtype.name, dtype.name} <= self.capabilities(0).dtypes
+            and casts_faithfully(view.dtype, dtype)
+            and view.is_item_aligned
+            and (not view.reversed_axes or view.dtype.name in ORDERED)  # what flip takes
+        )
+
+    def copy(self, view: StridedView, dtype: DType) -> Any:
+        y = x = self.array_over(view.forwards())
+        if view.reversed_axes:
+            y = y.flip(view.reversed_axes)
+        if Mark.NEGATED in view.marks:
+            y = y.neg()
+        if Mark.CONJUGATED in view.marks:
+            y = y.conj()
+        if y is not x and y.is_contiguous() and not y.is_conj() and dtype == view.dtype:
+            return y
+        return torch.empty(x.shape, dtype=getattr(torch, dtype.name), device=x.device).copy_(y)

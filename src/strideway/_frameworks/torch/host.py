@@ -1,0 +1,168 @@
+"""Reads PyTorch's tensors, and makes new ones over borrowed memory."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils.dlpack import from_dlpack
+
+from ... import _core
+from ..._adapter import dlpack
+from ..._adapter.backend import Backend, Handover
+from ..._adapter.guards import Guard, Storage, only
+from ..._core import Protocol
+from ..._errors import ConversionError, refusal, type_name, unexchangeable
+from ..._model import dtypes
+from ..._model.devices import CUDA, Device
+from ..._model.dtypes import DType
+from ..._model.facts import Capabilities, Element, Mark, Trait
+
+# torch.int4 and torch.uint4 are placeholders, with no agreed layout.
+DTYPES = {
+    getattr(torch, dtype.name): dtype
+    for dtype in dtypes.ALL
+    if hasattr(torch, dtype.name) and dtype.name not in ("int4", "uint4")
+}
+EXCHANGE_API = dlpack.exchange_api(torch.Tensor)
+STORAGE = Storage(
+    torch.Tensor.untyped_storage, torch.UntypedStorage.data_ptr, torch.UntypedStorage.nbytes
+)
+GUARDS = (
+    Guard(torch.Tensor.grad_fn, None),
+    Guard(torch.Tensor.is_neg, False),
+    Guard(
+        torch.Tensor.is_conj, False, dtypes=only([each for each in dtypes.ALL if each.kind == "c"])
+    ),
+    Guard(torch.Tensor.dtype, torch.int8, dtypes=only([dtypes.BY_NAME["int8"]])),
+    Guard(torch.Tensor.dtype, torch.uint8, dtypes=only([dtypes.BY_NAME["uint8"]])),
+    # Without these two private names the question is asked publicly, here or by `read_plain`.
+    Guard(getattr(torch._C, "_is_tracing", torch.jit.is_tracing), False, arguments=()),
+    Guard(vars(forward_ad).get, -1, arguments=("_current_level",)),
+)
+
+
+def _no_memory(x: Any, detail: str, cause: Exception | None = None) -> ConversionError:
+    message = f"this {type_name(type(x))} has no storage for its values: {detail}"
+    return refusal("no-storage", message, "pass a plain tensor that holds them", cause)
+
+
+def _check_dense(x: Any) -> None:
+    if x.is_meta:
+        raise _no_memory(x, "it is a meta tensor")
+    if x.is_nested:
+        raise refusal("not-dense", "a nested tensor has no one shape", "x = x.to_padded_tensor(0)")
+    if x.layout is not torch.strided:
+        raise refusal("not-dense", f"its layout is {x.layout}, not dense", "x = x.to_dense()")
+    if x.is_quantized:
+        raise refusal(
+            "not-dense", "a quantized tensor holds codes, not values", "x = x.dequantize()"
+        )
+
+
+def marks_of(x: Any, dtype: DType) -> int:
+    marks = 0
+    if x.is_neg():
+        if dtype.kind == "b" or (dtype.kind == "f" and dtype.size == 1):
+            raise unexchangeable(f"{x.dtype} with a lazy negation", "x = x.float()")
+        marks |= Mark.NEGATED
+    if x.is_conj():
+        marks |= Mark.CONJUGATED
+    has_tangent = forward_ad.unpack_dual(x).tangent is not None
+    if has_tangent or (x.grad_fn is not None and torch.is_grad_enabled()):
+        marks |= Mark.IN_GRAPH
+    return marks
+
+
+def read_plain(x: Any) -> _core.Tensor:
+    if torch.jit.is_tracing():
+        message = "torch.jit.trace is running, and would record the result as a constant"
+        raise refusal("tracer", message, "convert outside the traced function")
+    _check_dense(x)
+    dtype = DTYPES.get(x.dtype)
+    if dtype is None:
+        raise unexchangeable(x.dtype, "x = x.view(torch.uint8)  # its bytes")
+    try:
+        storage = x.untyped_storage()
+        start = storage.data_ptr() if storage.device == x.device else 0
+    except (RuntimeError, NotImplementedError) as error:
+        detail = "it is a wrapper or a symbolic zero, or is inside vmap, grad or compile"
+        raise _no_memory(x, detail, error) from error
+
+    offset = x.storage_offset() * dtype.size
+    shape, strides = tuple(x.shape), tuple([stride * dtype.size for stride in x.stride()])
+    if x.numel():
+        reach = sum([(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)])
+        needed, held = offset + reach + dtype.size, storage.nbytes() if start else 0
+        if needed > held:
+            raise _no_memory(x, f"it needs {needed} bytes, and has {held}")
+    layout, marks = (start + offset, shape, strides, dtype.number), marks_of(x, dtype)
+    if x.is_cpu:
+        return _core.describe(*layout, base=storage, marks=marks)
+    device = x.__dlpack_device__()
+    stream = torch.cuda.current_stream(x.device).cuda_stream if device[0] == CUDA else None
+    return _core.describe(*layout, base=storage, marks=marks, device=device, stream=stream)
+
+
+def _import(capsule: Any, device: Device | None) -> Any:
+    return from_dlpack(capsule)
+
+
+def _import_bytes(dtype: Any, capsule: Any, device: Device | None) -> Any:
+    return from_dlpack(capsule).view(dtype)
+
+
+@cache
+def _imports(dtype: DType) -> bool:
+    """Whether DLPack can bring in a dtype; 2.5 has float8, but cannot import it."""
+    label = _core.describe(0, (0,), None, dtype.number)
+    try:
+        return DTYPES.get(from_dlpack(label.__dlpack__()).dtype) == dtype
+    except (RuntimeError, BufferError):
+        return False
+
+
+def read_overridden(x: Any) -> object:
+    """A subclass with its own `__dlpack__` knows best where its values are."""
+    try:
+        tensor = dlpack.read_dlpack(x)
+    except ConversionError:
+        if x.requires_grad or x.is_conj():  # what the inherited export always refuses
+            return read_plain(x)
+        raise
+    if isinstance(tensor, dlpack.PendingExport):
+        return read_plain(x) if x.requires_grad or x.is_conj() or x.is_neg() else tensor
+    try:
+        own = read_plain(x)
+    except ConversionError:  # a wrapper, which has exported what it wraps
+        return tensor
+    exported_itself = (own.ptr, own.shape, own.strides, own.dtype) == (
+        tensor.ptr,
+        tensor.shape,
+        tensor.strides,
+        tensor.dtype,
+    )
+    return own if exported_itself and not tensor.readonly else tensor
+
+
+class TorchHost(Backend):
+    def __init__(self, result_reader: _core.Reader | None) -> None:
+        self._result_reader = result_reader
+
+    def capabilities(self, setting: int) -> Capabilities:
+        return Capabilities(
+            frozenset(dtype.name for dtype in DTYPES.values()),
+            # An in-place operation on overlapping elements runs, and applies itself many times.
+            copied_layouts=Trait.REVERSED | Trait.OVERLAPPING,
+        )
+
+    def handover(self, dtype: DType, element: Element | None) -> Handover:
+        reader = self._result_reader
+        if dtype.size == 1 and not dtype.is_standard and not _imports(dtype):
+            finish = partial(_import_bytes, getattr(torch, dtype.name))
+            return Handover(Protocol.CAPSULE, finish, reader, label=dtypes.BY_NAME["uint8"].number)
+        if EXCHANGE_API:
+            return Handover(Protocol.EXCHANGE_API, result_reader=reader, api=EXCHANGE_API)
+        return Handover(Protocol.CAPSULE, _import, reader, label=dtype.number)

@@ -1,0 +1,57 @@
+"""Warp on CUDA."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import warp as wp
+
+from ..._adapter.backend import Backend, Handover
+from ..._adapter.gpu import CudaBackend
+from ..._model.devices import AnyStream
+from ..._model.dtypes import DType
+from ..._model.facts import Capabilities, Element
+from ..._model.views import StridedView
+from .host import current_stream
+
+
+class WarpCuda(CudaBackend):
+    name = "warp"
+
+    def __init__(self, host: Backend) -> None:
+        self._host = host
+
+    def capabilities(self, setting: int) -> Capabilities:
+        return self._host.capabilities(setting)
+
+    def handover(self, dtype: DType, element: Element | None) -> Handover:
+        return self._host.handover(dtype, element)._replace(current_stream=self.current_stream)
+
+    def current_device(self) -> int:
+        device = wp.get_device()
+        return int(device.ordinal) if device.is_cuda else 0
+
+    def current_stream(self, number: int) -> AnyStream:
+        return current_stream(wp.get_cuda_device(number))
+
+    def allocate(self, nbytes: int, number: int) -> Any:
+        # In rows, since an extent has 32 bits.
+        shape = (-(-nbytes // 256), 256)
+        return wp.empty(shape, dtype=wp.uint8, device=wp.get_cuda_device(number))
+
+    def can_copy(self, view: StridedView, dtype: DType) -> bool:
+        """Layouts only: a cast would be a kernel to compile."""
+        return (
+            dtype == view.dtype
+            and dtype.kind == "i"
+            and not view.marks
+            and not view.reversed_axes
+            and 1 <= len(view.shape) <= 4
+            and max(view.nbytes, view.span().nbytes) < 2**31
+        )
+
+    def copy(self, view: StridedView, dtype: DType) -> Any:
+        x = self.array_over(view)
+        result = wp.empty(x.shape, dtype=x.dtype, device=x.device)
+        wp.copy(result, x)
+        return result

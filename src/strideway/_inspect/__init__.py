@@ -1,0 +1,1 @@
+"""Answers questions about conversions: `explain`, `watch` and `may_share_memory`."""

@@ -1,0 +1,114 @@
+"""Strided views of memory, and the arithmetic that derives one from another."""
+
+from __future__ import annotations
+
+import operator
+from math import prod
+from typing import NamedTuple
+
+from .. import _core
+from . import dtypes
+from .dtypes import DType
+from .facts import Access, Mark
+
+Shape = tuple[int, ...]
+
+
+def row_major_strides(shape: Shape, size: int) -> Shape:
+    return tuple(size * prod(filter(None, shape[axis + 1 :])) for axis in range(len(shape)))
+
+
+class StridedView(NamedTuple):
+    address: int
+    shape: Shape
+    strides: Shape  # in bytes
+    dtype: DType
+    marks: Mark = Mark.NONE
+    base: _core.Tensor | None = None  # None while the memory is only planned
+
+    @staticmethod
+    def of(tensor: _core.Tensor, marks: Mark = Mark.NONE) -> StridedView:
+        dtype = dtypes.BY_NAME[tensor.dtype]
+        return StridedView(
+            tensor.ptr, tensor.shape, tensor.strides, dtype, marks & Mark.UNAPPLIED, tensor
+        )
+
+    def tensor(self, *, marked: bool = False, access: Access = Access.WRITABLE) -> _core.Tensor:
+        """It has the access given, whatever the base has."""
+        assert self.base is not None
+        return _core.describe(
+            self.address,
+            self.shape,
+            self.strides,
+            self.dtype.number,
+            base=self.base,
+            access=access,
+            marks=self.marks if marked else Mark.NONE,
+            device=self.base.__dlpack_device__(),
+            stream=_core.stream_of(self.base),
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.size
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.strides == row_major_strides(self.shape, self.dtype.size)
+
+    @property
+    def is_item_aligned(self) -> bool:
+        return not any(number % self.dtype.size for number in (self.address, *self.strides))
+
+    @property
+    def reversed_axes(self) -> list[int]:
+        return [axis for axis, stride in enumerate(self.strides) if stride < 0]
+
+    def packed(self, base: _core.Tensor | None = None, dtype: DType | None = None) -> StridedView:
+        """The same shape, row-major at the start of `base`, or of memory yet to be allocated."""
+        dtype = dtype or self.dtype
+        strides = row_major_strides(self.shape, dtype.size)
+        return StridedView(base.ptr if base else 256, self.shape, strides, dtype, Mark.NONE, base)
+
+    def part(self, start: Shape, shape: Shape) -> StridedView:
+        """The block of that shape whose first element has that index."""
+        address = self.address + sum(map(operator.mul, start, self.strides))
+        dense = row_major_strides(shape, self.dtype.size)
+        # The core gives an axis of size 1 its row-major stride, and comparisons rely on that.
+        steps = zip(shape, self.strides, dense, strict=True)
+        strides = tuple(packed if extent == 1 else own for extent, own, packed in steps)
+        return self._replace(address=address, shape=shape, strides=strides)
+
+    def forwards(self) -> StridedView:
+        """The same elements, with every reversed axis turned round."""
+        below = sum(self.strides[axis] * (self.shape[axis] - 1) for axis in self.reversed_axes)
+        return self._replace(address=self.address + below, strides=tuple(map(abs, self.strides)))
+
+    def span(self, unit: DType = dtypes.BY_NAME["uint8"], alignment: int = 1) -> StridedView:
+        """All the memory from the lowest element, or the aligned address below, to the highest."""
+        ahead = self.forwards()
+        reach = sum(s * (n - 1) for n, s in zip(ahead.shape, ahead.strides, strict=True))
+        low, high = ahead.address // alignment * alignment, ahead.address + reach + self.dtype.size
+        return StridedView(
+            low, ((high - low) // unit.size,), (unit.size,), unit, Mark.NONE, self.base
+        )
+
+    def split(self, unit: DType) -> StridedView:
+        """With each element as a last axis of smaller ones."""
+        if unit.size == self.dtype.size:
+            return self._replace(dtype=unit)
+        shape, strides = (*self.shape, self.dtype.size // unit.size), (*self.strides, unit.size)
+        return self._replace(shape=shape, strides=strides, dtype=unit)
+
+    def as_words(self, size: int) -> StridedView | None:
+        """Integers which, copied row-major, are the elements' bytes in this machine's order."""
+        word = dtypes.BY_NAME[f"int{8 * size}"]
+        plain = self._replace(marks=Mark.NONE)
+        if Mark.BYTE_SWAPPED not in self.marks:
+            words = plain.split(word) if size <= self.dtype.size else None
+            return words if words and words.is_item_aligned else None
+        if size > 1:
+            return None
+        swapped = plain.split(dtypes.part_of(self.dtype)).split(word)
+        last = swapped.address + swapped.shape[-1] - 1
+        return swapped._replace(address=last, strides=(*swapped.strides[:-1], -1))

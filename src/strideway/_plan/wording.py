@@ -1,0 +1,345 @@
+"""The planner's codes in words, with the real numbers in them.
+
+A fix is something to type: an argument of the call, or a statement about the source `x`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+
+from .._config import config
+from .._core import PlannedTensor
+from .._errors import ConversionError, CopyRequiredError, Reason, error_from
+from .._model import dtypes
+from .._model.devices import CUDA, HOST, MESH, UNREACHABLE, kind_of
+from .._model.facts import Mark, Trait
+from .planner import Decision, alignment_needed
+
+
+class _Case:
+    """One tensor's decision, and the phrases that several messages use."""
+
+    def __init__(self, planned: PlannedTensor) -> None:
+        decision = self.decision = planned.decision
+        self.address, self.shape = planned.address, planned.shape
+        self.facts, self.limits = decision.facts, decision.capabilities
+        self.target = self.facts.target.title
+        self.dtype, self.result = self.facts.dtype.name, decision.dtype.name
+        self.device = kind_of(self.facts.device_type)
+        self.layout = f"shape {planned.shape} with byte strides {planned.strides}"
+
+    @property
+    def repack(self) -> str:
+        """Makes an aligned, row-major source, without any pending change."""
+        source, marks = self.facts.source, self.facts.marks
+        if Mark.IS_SHARD in marks:
+            return f"shard an aligned source by rows, in multiples of {self.limits.alignment} bytes"
+        is_at_home = source and source.is_array_library and Mark.ON_SEVERAL not in marks
+        home = source.name if source and is_at_home else "strideway"
+        needed = self.limits.alignment
+        prefix = f"sw.config.cpu_align = {needed}; " if needed > config.cpu_align else ""
+        return f'{prefix}x = sw.convert(x, "{home}", copy=True)  # once; then reuse x'
+
+
+_Text = tuple[str, str]
+_AS_ARRAY = 'sw.convert(x, "numpy")'
+
+
+def _alignment(case: _Case) -> _Text:
+    needed = alignment_needed(case.facts.dtype, case.limits)
+    address = case.address
+    source = case.facts.source
+    can_align = source is not None and source.follows_aligned and case.facts.device_type == HOST
+    return (
+        f"the address {address:#x} is {address % needed} bytes past a multiple of {needed}, the "
+        f"alignment that {case.target} needs",
+        case.repack + (", or create it under sw.aligned()" if can_align else ""),
+    )
+
+
+def _layout(case: _Case) -> _Text:
+    names = {
+        Trait.BROADCAST: "broadcast",
+        Trait.REVERSED: "reversed",
+        Trait.OVERLAPPING: "overlapping",
+        Trait.GAPPED: "gapped",
+    }
+    kind = next((name for trait, name in names.items() if trait in case.facts.traits), "permuted")
+    return f"{case.layout} is {kind}, and {case.target} takes row-major memory only", case.repack
+
+
+def _read_only(case: _Case) -> _Text:
+    lack = "writes into what is donated" if case.limits.donates else "cannot say so"
+    cause = "writable=True was asked for" if case.facts.writable else f"{case.target} {lack}"
+    return f"the memory is read-only, and {cause}", "writable=False  # if you will not write to it"
+
+
+def _dtype(case: _Case) -> _Text:
+    dtype = case.decision.dtype
+    if dtype.kind != "c":
+        fix = 'dtype="float32"'
+    elif "complex64" in case.limits.dtypes:
+        fix = 'dtype="complex64"'
+    elif case.facts.dtype.kind != "c":
+        fix = "dtype=None"
+    else:
+        part = dtypes.part_of(case.facts.dtype).name
+        fix = f'x = {_AS_ARRAY}[..., None].view("{part}")  # real and imaginary, as a last axis'
+    return f"{case.target} has no dtype {dtype.name} in this version", fix
+
+
+def _sub_byte(case: _Case) -> _Text:
+    name = case.result if case.facts.dtype.casts else case.dtype
+    if case.dtype != case.result:
+        message = f"Strideway does not cast to or from the 4-bit type {name}"
+    else:
+        message = f"{case.target} cannot take {name}, a 4-bit type, with this packing"
+    return message, "cast it in its own framework, or view its bytes as uint8"
+
+
+def _rank(case: _Case) -> _Text:
+    shape, element = case.shape, case.decision.element
+    merged = len(shape) - (len(element.shape) if element else 0) - case.limits.max_rank + 1
+    source = case.facts.source
+    array = "x" if source and source.is_array_library and not case.facts.element else _AS_ARRAY
+    return (
+        f"shape {shape} has rank {len(shape)}, and {case.target} allows {case.limits.max_rank}",
+        f"x = {array}.reshape({(prod(shape[:merged]), *shape[merged:])})",
+    )
+
+
+def _vector_shape(case: _Case) -> _Text:
+    assert case.decision.element
+    _, native, tail = case.decision.element
+    return (
+        f"the dtype {native.__name__} needs a shape that ends in {tail}, not {case.shape}",
+        f'dtype="{case.result}"',
+    )
+
+
+def _device(case: _Case) -> _Text:
+    message = f"the tensor is on '{case.device}', where {case.target} has no tensors here"
+    if case.facts.device_type == HOST:
+        return message, 'device="cuda"'
+    if case.facts.device_type == CUDA:
+        return message, 'device="cpu"'
+    return message, "move it to the host with its own framework, as with x.cpu()"
+
+
+def _target_device(case: _Case) -> _Text:
+    if case.facts.destination == MESH:
+        return f"{case.target} has no tensors on several devices", "device=None"
+    if case.facts.destination == UNREACHABLE:
+        return "Strideway cannot reach the device asked for", "device=None  # then move the result"
+    return (
+        f"{case.target} has no tensors on '{kind_of(case.facts.destination)}' here",
+        "device=None  # or choose a target, or a build of it, that has",
+    )
+
+
+def _device_change(case: _Case) -> _Text:
+    causes = "; ".join(_REASONS[code](case)[0] for code in case.decision.blocked_by)
+    return (
+        f"{causes}; and Strideway cannot copy on a '{case.device}' device",
+        "make a plain, contiguous copy with its own framework first",
+    )
+
+
+_REASONS: dict[str, Callable[[_Case], _Text]] = {
+    # Copies
+    "requested": lambda case: ("copy=True was asked for", "copy=None"),
+    "cast": lambda case: (f"{case.dtype} is cast to {case.result}", "dtype=None"),
+    "narrowing": lambda case: (
+        f"{case.dtype} is narrowed to {case.result}, as {case.target}'s 64-bit mode is off",
+        case.limits.widen,
+    ),
+    "alignment": _alignment,
+    "layout": _layout,
+    "negative-strides": lambda case: (
+        f"{case.layout} is reversed, and {case.target} cannot take negative strides",
+        case.repack,
+    ),
+    "split-stride": lambda case: (
+        f"{case.layout} is not aligned to the item size of {case.facts.dtype.size}",
+        case.repack,
+    ),
+    "wide-strides": lambda case: (
+        f"{case.layout} passes the 32 bits that {case.target} has for a stride",
+        case.repack,
+    ),
+    "vector-layout": lambda case: (
+        f"{case.layout} does not keep each vector's or matrix's components together",
+        case.repack,
+    ),
+    "overlap": lambda case: (
+        f"in {case.layout} elements share addresses, so a write to one would change others",
+        "writable=False  # if you will not write to it",
+    ),
+    "read-only": _read_only,
+    "immutable": lambda case: (
+        "the source is immutable, and writable=True was asked for",
+        "writable=False  # if you will not write to it",
+    ),
+    "lazy-negation": lambda case: ("the memory holds the values before a negation", case.repack),
+    "lazy-conjugation": lambda case: (
+        "the memory holds the values before a conjugation",
+        case.repack,
+    ),
+    "byte-order": lambda case: (
+        f"the {case.dtype} values are not in this machine's byte order",
+        case.repack,
+    ),
+    "source-copies": lambda case: (
+        "the source is a scalar, or a producer that exports only copies",
+        case.repack,
+    ),
+    "target-copies": lambda case: (
+        f"{case.target} copies all that it is given, here",
+        f'x = sw.convert(x, "{case.facts.target.name}")  # once; then reuse x',
+    ),
+    "transfer": lambda case: (
+        f"the tensor is on '{case.device}', and another device was asked for",
+        "device=None",
+    ),
+    "target-repacks": lambda case: (
+        f"{case.target} cannot use {case.result} memory as it is here, and rewrites it",
+        f'x = sw.convert(x, "{case.facts.target.name}")  # once; then reuse x',
+    ),
+    "chunks": lambda case: ("its chunks lie apart, and are joined", case.repack),
+    "shards": lambda case: ("its shards lie apart, and are gathered", case.repack),
+    "bit-packed": lambda case: ("its booleans are packed, eight to a byte", case.repack),
+    "loose-booleans": lambda case: (
+        "its booleans are bytes that may be neither 0 nor 1",
+        case.repack,
+    ),
+    "byte-offset": lambda case: ("it has a byte_offset, which some consumers ignore", case.repack),
+    # Refusals
+    "device": _device,
+    "target-device": _target_device,
+    "device-transfer": lambda case: (
+        f"Strideway moves tensors between the host and CUDA devices, not from '{case.device}' to "
+        f"'{kind_of(case.facts.destination)}'",
+        "move it with its own framework first, as with x.cpu()",
+    ),
+    "device-capsule": lambda case: (
+        f"a bare capsule names no stream, and Strideway cannot wait for a '{case.device}' device",
+        "pass the tensor itself",
+    ),
+    "device-change": _device_change,
+    "not-addressable": lambda case: (
+        "some of its shards are in other processes, which this one cannot address",
+        'gather it with its own framework first, or convert it to "jax" or "torch" as it lies',
+    ),
+    "stream": lambda case: (
+        f"the result is on '{kind_of(case.facts.result_device)}', which has no CUDA streams",
+        "stream=None",
+    ),
+    "autograd": lambda case: (
+        "the tensor is part of an autograd graph, and gradients would not flow through the result",
+        "x = x.detach()  # or keep the gradients, with sw.wrap",
+    ),
+    "complex-to-real": lambda case: (
+        f"a cast of {case.dtype} to {case.result} would drop the imaginary parts",
+        f"x = {_AS_ARRAY}.real",
+    ),
+    "dtype-disabled": lambda case: (
+        f"{case.target} has no {case.result} while its 64-bit mode is off",
+        f'{case.limits.widen}  # or dtype="{case.limits.narrowed[case.result]}"',
+    ),
+    "dtype": _dtype,
+    "sub-byte": _sub_byte,
+    "scalar": lambda case: (
+        f"{case.target} has no tensors of rank 0",
+        f"x = {_AS_ARRAY}.reshape(1)",
+    ),
+    "rank": _rank,
+    "vector-shape": _vector_shape,
+    "index-width": lambda case: (
+        f"shape {case.shape} has an extent or a byte stride that passes the 32 bits that "
+        f"{case.target} has for it",
+        "reshape or split it, so that each is below 2**31",
+    ),
+}
+
+_HAZARDS: dict[str, Callable[[_Case], _Text]] = {
+    "source-may-change": lambda case: (
+        f"{case.target} assumes that memory never changes, and the source can still write to it",
+        "copy=True  # if the source will be written again",
+    ),
+    "donation-writes-source": lambda case: (
+        f"on a GPU, {case.target} writes into the source if the result is donated",
+        "copy=True  # if the result will be donated",
+    ),
+    "waits-for-device": lambda case: (
+        "the source names no stream, so the host waits until the whole device is idle",
+        "pass the tensor itself",
+    ),
+    "immutable-source": lambda case: (
+        f"the source is immutable, and {case.target} would let a write change it",
+        "writable=True  # if you will write to the result",
+    ),
+    "unstated-access": lambda case: (
+        "a legacy capsule does not say whether its memory may be written",
+        "copy=True  # unless you know that it may",
+    ),
+    "elements-overlap": lambda case: (
+        "elements share addresses, so a write to one changes others",
+        "writable=True  # if you will write to the result",
+    ),
+    "may-overflow": lambda case: (
+        f"the conversion raises if any {case.dtype} value does not fit {case.result}",
+        _wider(case.decision),
+    ),
+    "precision-loss": lambda case: (
+        f"{case.dtype} loses precision as {case.result}, since {case.target}'s 64-bit mode is off",
+        f'{case.limits.widen}  # or accept it with dtype="{case.result}"',
+    ),
+    "tied": lambda case: (
+        f"it is the same array as an earlier leaf, and {case.target} cannot donate an array twice",
+        "copy=True  # if the tree will be donated",
+    ),
+}
+
+
+def _wider(decision: Decision) -> str:
+    if "narrowing" in decision.reasons:
+        return f"{decision.capabilities.widen}  # or choose another type with dtype="
+    return "dtype=None  # or a wider one"
+
+
+def result_bytes(planned: PlannedTensor) -> int:
+    return prod(planned.shape) * planned.decision.dtype.size
+
+
+def reasons_of(planned: PlannedTensor) -> tuple[Reason, ...]:
+    case = _Case(planned)
+    return tuple(Reason(code, *_REASONS[code](case)) for code in case.decision.reasons)
+
+
+def hazard_of(code: str, planned: PlannedTensor) -> Reason:
+    return Reason(code, *_HAZARDS[code](_Case(planned)))
+
+
+def refused(planned: PlannedTensor) -> ConversionError:
+    decision, reasons = planned.decision, reasons_of(planned)
+    if not decision.forbidden_copy:
+        return error_from(ConversionError, reasons)
+    if decision.capabilities.only_describes:
+        return error_from(CopyRequiredError, reasons, "view() never copies, but ")
+    lead = f"copy=False, but {decision.facts.target.title} can only be given a copy: "
+    return error_from(CopyRequiredError, reasons, lead)
+
+
+def overflowed(decision: Decision, value: complex) -> ConversionError:
+    source, result = decision.facts.dtype, decision.dtype
+    low, high = dtypes.range_of(result)
+    message = (
+        f"the {source.name} value {value} overflows {result.name}, whose range is {low} to {high}"
+    )
+    if value != value and result.family == "i":
+        message = f"{result.name} has no NaN, which this {source.name} tensor holds"
+        return error_from(ConversionError, [Reason("overflow", message, "replace the NaNs first")])
+    if "narrowing" in decision.reasons:
+        message += f"; {decision.facts.target.title} has no {source.name} with its 64-bit mode off"
+    return error_from(ConversionError, [Reason("overflow", message, _wider(decision))])

@@ -1,0 +1,1 @@
+"""The parts of `Tensor` that are written in Python."""
