@@ -9,7 +9,7 @@ endforeach()
 
 # A static program cannot open a library.
 if(NOT CMAKE_C_FLAGS MATCHES "-static")
-  add_library(simulated_driver MODULE ${PROJECT_SOURCE_DIR}/tests/cuda/simulated_driver.c)
+  add_library(simulated_driver MODULE ${PROJECT_SOURCE_DIR}/tests/copy/cuda/simulated_driver.c)
   target_include_directories(simulated_driver PRIVATE ..)
   add_executable(test_fences test_fences.c)
   target_link_libraries(test_fences PRIVATE core kernels)

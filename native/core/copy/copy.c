@@ -7,6 +7,7 @@
 #include "../memory.h"
 #include "../platform.h"
 #include "../pool.h"
+#include "dispatch.h"
 #include "tiles.h"
 
 enum {
