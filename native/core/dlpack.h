@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-enum { SW_DL_MAJOR = 1, SW_DL_MINOR = 3 };
+enum { SW_DL_MAJOR = 1, SW_DL_MINOR = 4 };
 
 enum {
     SW_DL_CPU = 1,

@@ -31,11 +31,13 @@ const sw_dtype_info sw_dtypes[SW_DTYPE_COUNT] = {
     [SW_UINT4] = {"uint4", 'u', 1, {1, 4, 1}, NULL},
     [SW_FLOAT4_E2M1FN] = {"float4_e2m1fn", 'f', 1, {17, 4, 1}, NULL},
     [SW_FLOAT4_E2M1FN_X2] = {"float4_e2m1fn_x2", 'f', 1, {17, 4, 2}, NULL},
+    [SW_BCOMPLEX32] = {"bcomplex32", 'c', 4, {18, 32, 1}, NULL},
 };
 
 sw_dtype sw_dtype_part(sw_dtype dtype) {
     switch (dtype) {
     case SW_COMPLEX32: return SW_FLOAT16;
+    case SW_BCOMPLEX32: return SW_BFLOAT16;
     case SW_COMPLEX64: return SW_FLOAT32;
     case SW_COMPLEX128: return SW_FLOAT64;
     default: return dtype;

@@ -36,6 +36,8 @@ typedef enum {
     SW_UINT4,
     SW_FLOAT4_E2M1FN,
     SW_FLOAT4_E2M1FN_X2,
+    // Pickles hold these numbers, so new types go last.
+    SW_BCOMPLEX32,
     SW_DTYPE_COUNT
 } sw_dtype;
 
@@ -56,7 +58,7 @@ static inline int64_t sw_itemsize(sw_dtype dtype) {
 }
 
 static inline bool sw_dtype_casts(sw_dtype dtype) {
-    return dtype < SW_INT4;
+    return sw_dtypes[dtype].dlpack.bits >= 8;
 }
 
 // Whether each element is narrower than the byte that holds it.

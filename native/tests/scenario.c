@@ -148,9 +148,9 @@ static void forgive_nans(const sw_copy_item *item, int64_t shift) {
 }
 
 static unsigned choose_change(input *in, sw_dtype *dtype) {
-    const sw_dtype from = *dtype, to = take(in) % SW_INT4;
+    const sw_dtype from = *dtype, to = take(in) % SW_DTYPE_COUNT;
     const unsigned choice = take(in), pending = take(in);
-    if (!sw_dtype_casts(from)) return 0;
+    if (!sw_dtype_casts(from) || !sw_dtype_casts(to)) return 0;
     if (choice > 150 && (sw_dtypes[from].kind != 'c' || sw_dtypes[to].kind == 'c')) *dtype = to;
     return choice % 4 == 0 && sw_itemsize(from) > 1 ? pending % 8 : 0;
 }

@@ -1,5 +1,5 @@
 // Seeded scenarios. The portable casts, which are the reference here, are compared with NumPy's in
-// tests/test_copy_engine.py.
+// tests/core/test_copy_engine.py.
 #include <string.h>
 
 #include "check.h"
@@ -30,14 +30,14 @@ static void check_rounding(const sw_kernels *kernels, sw_dtype dtype) {
 static void check_safe_casts(void) {
     enum { PATTERNS = 1 << 16 };
     static char values[PATTERNS * 16], results[PATTERNS * 16];
-    for (sw_dtype from = 0; sw_dtype_casts(from); from++) {
+    for (sw_dtype from = 0; from < SW_DTYPE_COUNT; from++) {
         const int64_t size = sw_itemsize(sw_dtype_part(from)), count = size == 1 ? 256 : PATTERNS;
         for (int64_t i = 0; i < count; i++) {
             memset(values + i * size, i & 1 ? 0xFF : 0, size);
             memcpy(values + (i + 1) * size - (size > 1 ? 2 : 1), &i, size > 1 ? 2 : 1);
         }
-        for (sw_dtype to = 0; sw_dtype_casts(to); to++) {
-            if (sw_cast_can_fail(from, to) ||
+        for (sw_dtype to = 0; to < SW_DTYPE_COUNT; to++) {
+            if (!sw_dtype_casts(from) || !sw_dtype_casts(to) || sw_cast_can_fail(from, to) ||
                 (sw_dtypes[from].kind == 'c' && sw_dtypes[to].kind != 'c'))
                 continue;
             sw_cast cast;

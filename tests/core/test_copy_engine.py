@@ -179,6 +179,20 @@ def test_casts_to_complex(source, target):
     assert_same(copied(x, target), x.astype(target))
 
 
+@pytest.mark.parametrize(("name", "part"), [("complex32", "float16"), ("bcomplex32", "bfloat16")])
+def test_a_small_complex_type_is_a_pair_of_its_parts(name, part):
+    if name not in CASTABLE:
+        pytest.skip(f"this ml_dtypes has no {name}")
+    x = (np.arange(700) / 3 * (1 - 2j)).astype("complex64")
+    parts = x.view("float32").astype(dtype_of(part))
+    small = copied(x, name)
+    assert small.dtype.name == name
+    assert small.tobytes() == parts.tobytes()
+    assert_same(copied(small[::-1], "complex64"), parts.astype("float32").view("complex64")[::-1])
+    with pytest.raises(sw.ConversionError, match="overflows"):
+        copied(np.array([3.4e38j], "complex64"), name)
+
+
 def test_any_nonzero_byte_is_true():
     assert copied(np.array([0, 1, 2, 255], "uint8").view(bool), "int32").tolist() == [0, 1, 1, 1]
 

@@ -97,7 +97,7 @@ def test_a_foreign_producer(name, reference, copy, versioned, offset):
 def test_every_dtype_that_it_lists(name):
     has = limits(name)
     for dtype in sorted((has.dtypes & limits("numpy").dtypes) - set(has.narrowed)):
-        if not dtypes.BY_NAME[dtype].casts or dtype == "complex32":
+        if not dtypes.BY_NAME[dtype].casts or dtype.endswith("complex32"):
             continue  # NumPy cannot spell its values
         x = ramp(2, 2, dtype=dtype)
         x[...] = np.float32([[1, 2], [4, 1]]).astype(x.dtype)

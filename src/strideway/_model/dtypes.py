@@ -50,6 +50,8 @@ _LARGEST_FLOAT = {
 
 def part_of(dtype: DType) -> DType:
     """The type of a complex number's parts. Any other type is its own."""
+    if dtype.name == "bcomplex32":
+        return BY_NAME["bfloat16"]
     return BY_NAME[f"float{dtype.size * 4}"] if dtype.kind == "c" else dtype
 
 
