@@ -13,7 +13,8 @@ PACKAGE = ROOT / "src" / "strideway"
 
 # A package imports only from those before it.
 ORDER = [
-    "_core", "_moved", "_errors", "_tables", "_config", "_model", "_plan", "_report", "_tensor",
+    "_core", "_process",
+    "_moved", "_errors", "_tables", "_config", "_model", "_plan", "_report", "_tensor",
     "_adapter", "_frameworks", "_copy", "_convert", "_inspect", "_hooks",
     "_memory", "_autograd", "transport", "__init__", "conformance", "_cli", "__main__",
 ]  # fmt: skip

@@ -19,7 +19,19 @@ PyObject *raise_returned(PyObject *error) {
 }
 
 bool failure_pending(void) {
-    return PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_MemoryError);
+    if (!PyErr_ExceptionMatches(PyExc_Exception) || PyErr_ExceptionMatches(PyExc_MemoryError))
+        return false;
+    // A signal handler is Python code, so an exception with no traceback is none of its.
+    PyObject *error = PyErr_GetRaisedException(), *traceback = PyException_GetTraceback(error);
+    PyObject *interrupt = traceback ? CALL_HOOK("is_interrupt", "(O)", error) : Py_NewRef(Py_False);
+    const bool is_failure = interrupt == Py_False;
+    Py_XDECREF(traceback);
+    if (interrupt)
+        PyErr_SetRaisedException(error);
+    else
+        Py_DECREF(error);
+    Py_XDECREF(interrupt);
+    return is_failure;
 }
 
 PyObject *reword_failure(const char *name, PyObject *subject) {

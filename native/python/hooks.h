@@ -15,7 +15,8 @@ PyObject *call_hook_with_keywords(const char *name, PyObject *keywords);
 // Raises the exception that a hook returned. Always returns NULL.
 PyObject *raise_returned(PyObject *error);
 
-// Whether the pending exception reports a failure, not an interrupt or a lack of memory.
+// Whether the pending exception reports a failure, not a lack of memory or what a signal handler
+// raised. Only a failure may be cleared or reworded.
 bool failure_pending(void);
 
 // Replaces a pending failure with what the hook `name(subject, failure)` returns.

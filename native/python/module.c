@@ -111,6 +111,17 @@ static PyObject *install(PyObject *Py_UNUSED(module), PyObject *policy) {
     return view_request.target ? Py_NewRef(Py_None) : NULL;
 }
 
+// CPython gives a later interpreter a copy of this module's dict, and does not initialise it again.
+static int64_t home_interpreter;
+
+static PyObject *check_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument)) {
+    if (PyInterpreterState_GetID(PyInterpreterState_Get()) == home_interpreter) Py_RETURN_NONE;
+    return PyErr_Format(PyExc_ImportError,
+                        "Strideway cannot be imported in this sub-interpreter, because another "
+                        "interpreter of the process has loaded it.\n"
+                        "  fix: use it in the main interpreter, or in another process");
+}
+
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_ssize_t alignment;
     int threads;
@@ -167,6 +178,7 @@ static PyMethodDef functions[] = {
     {"is_exchange_api", is_exchange_api, METH_O, NULL},
     {"has_buffer", has_buffer, METH_O, NULL},
     {"install", install, METH_O, NULL},
+    {"check_interpreter", check_interpreter, METH_NOARGS, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {"load_numpy", load_numpy, METH_O, NULL},
     {"numpy_allocator", numpy_allocator, METH_VARARGS, NULL},
@@ -195,6 +207,7 @@ static PyObject *dtype_table(void) {
 }
 
 static int fill(PyObject *module) {
+    home_interpreter = PyInterpreterState_GetID(PyInterpreterState_Get());
     PyTypeObject *types[] = {&ReaderType, &RouteType, &TargetType, &PlannedTensorType, &BatchType};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0) return -1;

@@ -5,6 +5,9 @@
 >>> print(sw.explain(model.state_dict(), "jax"))
 """
 
+from . import _process  # noqa: F401 (first, since it refuses a second interpreter)
+
+# isort: split
 from . import _core, _hooks, _moved
 from ._adapter.framework import Framework
 from ._autograd import wrap

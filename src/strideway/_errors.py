@@ -6,15 +6,36 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 
-class Reason(NamedTuple):
-    """Why a tensor is copied or refused. `code` is stable; `fix` is the way out."""
+def printable(text: str) -> str:
+    """Spells out control characters as `repr` does, so that users' text cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
+
+class Printable(Exception):
+    """The base of Strideway's errors and warnings, whose only control character is the newline."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+class _ReasonFields(NamedTuple):
     code: str
     message: str
     fix: str
 
 
-class ConversionError(BufferError, ValueError):
+class Reason(_ReasonFields):
+    """Why a tensor is copied or refused. `code` is stable; `fix` is the way out."""
+
+    __slots__ = ()
+
+    def __new__(cls, code: str, message: str, fix: str) -> Reason:
+        return super().__new__(cls, code, printable(message), printable(fix))
+
+
+class ConversionError(Printable, BufferError, ValueError):
     """The input has no faithful result. The message names the cause and the way out."""
 
     __module__ = "strideway"
@@ -35,7 +56,7 @@ class TooLargeError(ConversionError, MemoryError):
     """The result does not fit in memory."""
 
 
-class PrecisionWarning(UserWarning):
+class PrecisionWarning(Printable, UserWarning):
     """Floats were narrowed, although no dtype was asked for."""
 
     __module__ = "strideway"
@@ -47,7 +68,8 @@ _Error = TypeVar("_Error", bound=ConversionError)
 def error_from(kind: type[_Error], reasons: Sequence[Reason], lead: str = "") -> _Error:
     causes = "; ".join(reason.message for reason in reasons)
     fixes = dict.fromkeys(reason.fix for reason in reasons)
-    error = kind(f"{lead}{causes}." + "".join(f"\n  fix: {fix}" for fix in fixes))
+    lines = f"{lead}{causes}.", *(f"  fix: {fix}" for fix in fixes)
+    error = kind("\n".join(map(printable, lines)))
     error._reasons = tuple(reasons)
     return error
 
@@ -61,13 +83,13 @@ def refusal(code: str, message: str, fix: str, cause: Exception | None = None) -
 
 def type_name(cls: type) -> str:
     prefix = "" if cls.__module__ == "builtins" else f"{cls.__module__}."
-    return prefix + cls.__qualname__
+    return printable(prefix + cls.__qualname__)
 
 
 def summary_of(error: BaseException) -> str:
     """One line of a framework's error, which may come with a C++ backtrace."""
     first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:200].rstrip('.')}"
+    return printable(f"{type(error).__name__}: {first_line[:200].rstrip('.')}")
 
 
 def unexchangeable(dtype: object, fix: str) -> ConversionError:

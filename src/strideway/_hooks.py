@@ -28,6 +28,7 @@ _HOOKS = {
         "unreadable",
     ),
     "_plan.wording": ("overflowed", "refused"),
+    "_process.signals": ("is_interrupt",),
     "_tensor.interfaces": (
         "array_interface",
         "as_array",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ._errors import Reason
+from ._errors import Reason, printable
 
 
 def size_text(nbytes: int) -> str:
@@ -34,7 +34,7 @@ class Table(NamedTuple):
             lines.append("")
         for label, message, fix in self.notes:
             lines += [f"{label}: {message}", f"  fix: {fix}"]
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
     def _text_rows(self) -> list[str]:
         # A key may hold a newline or a terminal's escape code.

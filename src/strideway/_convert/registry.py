@@ -13,8 +13,10 @@ from .. import _core
 from .._adapter import protocols
 from .._adapter.adapter import Adapter
 from .._adapter.framework import Framework
-from .._errors import summary_of
+from .._errors import printable, summary_of
 from .._frameworks import BY_PACKAGE, NAMES, load
+from .._process.forks import fork_safe_lock
+from .._process.signals import reraise_interrupt
 
 ENTRY_POINTS = "strideway.frameworks"
 
@@ -22,7 +24,8 @@ _Described = TypeVar("_Described", bound=Framework | type[Framework])
 
 added: dict[str, Adapter] = {}  # replaced whole, so that reading needs no lock
 on_change: list[Callable[[], None]] = []
-_adding = threading.RLock()
+_adding = fork_safe_lock()
+_this_thread = threading.local()
 _plugins_are_loaded = False
 
 
@@ -66,19 +69,32 @@ def load_plugins() -> None:
     """Once, and not before a name or a type turns up that nothing built in knows."""
     global _plugins_are_loaded
     with _adding:
-        if _plugins_are_loaded:
+        if _plugins_are_loaded or getattr(_this_thread, "is_loading", False):
             return
-        _plugins_are_loaded = True  # a plugin may convert while it is imported
-        from importlib.metadata import entry_points
-
-        problems = []
-        for point in entry_points(group=ENTRY_POINTS):
-            try:
-                add(point.load())
-            except Exception as error:  # a stranger's code may raise anything
-                problems.append(f"'{point.name}' ({point.value}) was skipped: {summary_of(error)}")
+        try:
+            _this_thread.is_loading = True  # a plugin may convert while it is imported
+            problems = _add_entry_points()
+            _plugins_are_loaded = (
+                True  # only now, so that after a fork or an interrupt it is redone
+            )
+        finally:
+            _this_thread.is_loading = False
     for problem in problems:
-        warnings.warn(f"the Strideway plugin {problem}", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"the Strideway plugin {printable(problem)}", RuntimeWarning, stacklevel=2)
+
+
+def _add_entry_points() -> list[str]:
+    """Returns what went wrong."""
+    from importlib.metadata import entry_points
+
+    problems = []
+    for point in entry_points(group=ENTRY_POINTS):
+        try:
+            add(point.load())
+        except Exception as error:  # a stranger's code may raise anything
+            reraise_interrupt(error)
+            problems.append(f"'{point.name}' ({point.value}) was skipped: {summary_of(error)}")
+    return problems
 
 
 def named(word: str) -> Adapter | None:

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import os
-import threading
 from typing import NamedTuple
 
 from .. import _core
 from .._errors import CopyRequiredError, Reason, error_from
+from .._process.forks import fork_safe_lock
 from .._tables import Table, Tabular, counted, size_text
 from . import copies as events
 
-_lock = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+_lock = fork_safe_lock()
 
 
 class Copies(NamedTuple):

@@ -1,0 +1,7 @@
+"""Copes with what a program may do to its process: forks, signals and sub-interpreters."""
+
+from .. import _core
+from . import forks
+
+_core.check_interpreter()
+forks.install()
