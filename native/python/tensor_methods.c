@@ -127,5 +127,7 @@ int add_tensor_type(PyObject *module) {
     TensorType.tp_methods = methods;
     TensorType.tp_getset = properties;
     TensorType.tp_dict = Py_BuildValue("{sN}", "__dlpack_c_exchange_api__", tensor_exchange_api());
-    return TensorType.tp_dict ? PyModule_AddType(module, &TensorType) : -1;
+    // From Python 3.12, PyModule_AddType takes a type that has a dict to be ready already.
+    if (!TensorType.tp_dict || PyType_Ready(&TensorType) < 0) return -1;
+    return PyModule_AddType(module, &TensorType);
 }
