@@ -11,6 +11,7 @@ typedef struct {
     PyObject *stream; // likewise; see streams.h
     Choice copy, writable;
     bool in_tree;
+    bool explains;   // nothing may be changed, nor any value read
     uint8_t setting; // the target's mutable setting, as read for this call
 } Request;
 
