@@ -28,7 +28,7 @@ SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recov
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo dev quick test test-wide test-old test-newest test-free-threaded test-gpu test-install test-native \
-	test-sanitized fuzz models bench bench-gpu tables lint clean $(OLD:%=test-%)
+	test-platforms test-sanitized fuzz models bench bench-gpu tables lint clean $(OLD:%=test-%)
 .SECONDARY:
 
 demo: .venvs/demo/built
@@ -55,6 +55,10 @@ test-gpu: .venvs/gpu/built
 # Needs clang, git and micromamba.
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh
+
+# Needs micromamba.
+test-platforms: .venvs/platforms/installed
+	tests/platforms.sh $(<D)
 
 test-old: $(OLD:%=test-%) .venvs/jax-0.5.1/built .venvs/jax-0.4.28/built
 	$(FEWER_EXAMPLES) .venvs/jax-0.5.1/bin/python -m pytest -q tests/frameworks \
@@ -139,7 +143,10 @@ clean:
 	micromamba create -q -y -p ./$(@D) -c conda-forge python-freethreading pip
 	touch $@
 
+# The python3 that comes with macOS is too old, and pip would blame a requirement.
 .venvs/%/created:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit(sys.argv[1])' \
+		'Strideway needs Python 3.10 or newer: run make with PYTHON=python3.12, for example.'
 	$(PYTHON) -m venv $(@D)
 	touch $@
 
