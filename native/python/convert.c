@@ -51,6 +51,8 @@ PlanStatus conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
 
     conversion->device = Py_XNewRef(request->target->device);
     conversion->stream = request->stream;
+    conversion->target = request->target;
+    conversion->is_native = is_native;
     const bool needs_place =
         is_native && (request->target->device || request->target->has_host_devices);
     const int moves =
@@ -194,7 +196,27 @@ static PyObject *give_back(const Conversion *conversion, PyObject *x) {
     return Py_NewRef(x);
 }
 
+static bool has_loose_booleans(const sw_view *view) {
+    enum { SMALLEST_UNLOCKED_SCAN = 1 << 20 };
+    PyThreadState *state = view->count >= SMALLEST_UNLOCKED_SCAN ? PyEval_SaveThread() : NULL;
+    const bool are_canonical = sw_booleans_are_canonical(view);
+    if (state) PyEval_RestoreThread(state);
+    return !are_canonical;
+}
+
+static PyObject *restored(const Conversion *conversion, PyObject *result, PyObject *x) {
+    const Target *target = conversion->target;
+    if (!result || !target->restore || !(conversion->is_native || target->has_sharding))
+        return result;
+    Py_SETREF(result, PyObject_CallFunctionObjArgs(target->restore, result,
+                                                   conversion->is_native ? x : Py_None,
+                                                   or_none(conversion->device), NULL));
+    return result ? result : reword_failure("rejected", conversion->route->decision);
+}
+
 PyObject *conversion_run(Conversion *conversion, PyObject *x) {
+    if (conversion->route->if_loose && has_loose_booleans(&conversion->source.view))
+        Py_SETREF(conversion->route, (Route *)Py_NewRef(conversion->route->if_loose));
     const Route *route = conversion->route;
     if (route->step == STEP_REFUSE)
         return raise_returned(
@@ -202,8 +224,10 @@ PyObject *conversion_run(Conversion *conversion, PyObject *x) {
     if (route->step == STEP_RETURN && !conversion->stream) return Py_NewRef(x);
     if (conversion->source.marks & MARK_NO_STREAM && wait_for_device(conversion) < 0) return NULL;
     if (route->step == STEP_RETURN) return give_back(conversion, x);
-    if (route->step == STEP_SHARE) return share(conversion, x);
-    return route->copier ? copy_by_copier(conversion) : copy_on_host(conversion);
+    PyObject *result = route->step == STEP_SHARE ? share(conversion, x)
+                       : route->copier           ? copy_by_copier(conversion)
+                                                 : copy_on_host(conversion);
+    return restored(conversion, result, x);
 }
 
 PyObject *convert_tensor(PyObject *x, Reader *reader, const Request *request) {

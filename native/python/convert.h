@@ -6,8 +6,10 @@
 typedef struct {
     Source source;
     Route *route;
-    PyObject *device; // where the target is to put the result; NULL for its default
-    PyObject *stream; // borrowed from the request
+    PyObject *device;     // where the target is to put the result; NULL for its default
+    PyObject *stream;     // borrowed from the request
+    const Target *target; // likewise
+    bool is_native;       // the source is the target's own tensor
 } Conversion;
 
 typedef enum { PLAN_FAILED = -1, PLAN_ALREADY_THERE, PLAN_READY } PlanStatus;

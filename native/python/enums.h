@@ -36,10 +36,11 @@ enum {
     MARK_INCOMPLETE = 1 << 13,     // some of its values are in other processes only
     MARK_IS_SHARD = 1 << 14,       // it is the part of a tensor that one device is to get
 
-    MARK_UNAPPLIED = MARK_NEGATED | MARK_CONJUGATED | MARK_BYTE_SWAPPED,
-    MARK_IN_PIECES = MARK_CHUNKED | MARK_SHARDED | MARK_BIT_PACKED | MARK_LOOSE_BOOLEANS,
+    MARK_UNAPPLIED = MARK_NEGATED | MARK_CONJUGATED | MARK_BYTE_SWAPPED | MARK_LOOSE_BOOLEANS,
+    MARK_IN_PIECES = MARK_CHUNKED | MARK_SHARDED | MARK_BIT_PACKED,
 };
-#define MARKS_PENDING MARK_UNAPPLIED
+// What the copy engine must be told. It writes booleans as 0 or 1 unasked.
+#define MARKS_PENDING (MARK_UNAPPLIED & ~MARK_LOOSE_BOOLEANS)
 
 // A way for a tensor to come in, or to go out.
 typedef enum {

@@ -53,6 +53,7 @@ static PyObject *explain(PyObject *module, PyObject *const *arguments, Py_ssize_
     PyObject *x;
     release_queued();
     if (request_parse(&request, &x, arguments, count, keywords) < 0) return NULL;
+    request.explains = true;
     PyObject *result = with_batch("explain_tree", x, &request);
     request_clear(&request);
     return result;

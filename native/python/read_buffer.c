@@ -2,42 +2,36 @@
 #include "hooks.h"
 #include "protocols.h"
 
-static char kind_of(const char *format) {
-    if (format[0] == 'Z') return (format[1] == 'f' || format[1] == 'd') && !format[2] ? 'c' : 0;
-    if (!format[0] || format[1]) return 0;
-    switch (format[0]) {
-    case 'e':
-    case 'f':
-    case 'd': return 'f';
-    case 'F':
-    case 'D': return 'c';
-    case 'b':
-    case 'h':
-    case 'i':
-    case 'l':
-    case 'q':
-    case 'n': return 'i';
-    case 'B':
-    case 'H':
-    case 'I':
-    case 'L':
-    case 'Q':
-    case 'N':
-    case 'c': return 'u';
-    case '?': return 'b';
-    default: return 0;
+// What a format's letter stands for. Producers differ on the size of a C long, so it has two.
+static const struct {
+    char code[3], kind, size;
+} formats[] = {
+    {"f", 'f', 4}, {"d", 'f', 8},  {"l", 'i', 8}, {"q", 'i', 8},   {"i", 'i', 4},  {"?", 'b', 1},
+    {"B", 'u', 1}, {"e", 'f', 2},  {"b", 'i', 1}, {"h", 'i', 2},   {"l", 'i', 4},  {"n", 'i', 8},
+    {"c", 'u', 1}, {"H", 'u', 2},  {"I", 'u', 4}, {"L", 'u', 4},   {"L", 'u', 8},  {"Q", 'u', 8},
+    {"N", 'u', 8}, {"Zf", 'c', 8}, {"F", 'c', 8}, {"Zd", 'c', 16}, {"D", 'c', 16},
+};
+
+// The size must agree with the letter: ctypes calls a union or a packed structure "B".
+static sw_dtype dtype_of(const char *code, Py_ssize_t itemsize) {
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(formats); i++) {
+        if (formats[i].size == itemsize && formats[i].code[0] == code[0] &&
+            !strcmp(formats[i].code, code))
+            return sw_dtype_from_kind(formats[i].kind, itemsize);
     }
+    return SW_DTYPE_COUNT;
 }
 
 static int read_format(Source *source, const Py_buffer *buffer) {
     const char *format = buffer->format ? buffer->format : "B";
     const bool big = *format == '>' || *format == '!', little = *format == '<';
     const bool has_order = big || little || *format == '=' || *format == '@';
-    source->view.dtype = sw_dtype_from_kind(kind_of(format + has_order), buffer->itemsize);
+    source->view.dtype = dtype_of(format + has_order, buffer->itemsize);
     if ((PY_LITTLE_ENDIAN ? big : little) && buffer->itemsize > 1) source->marks |= SW_BYTE_SWAP;
     if (source->view.dtype != SW_DTYPE_COUNT) return 0;
-    raise_returned(
-        CALL_HOOK("unknown_dtype", "N", PyUnicode_FromFormat("buffer format '%s'", format)));
+    raise_returned(CALL_HOOK(
+        "unknown_dtype", "N",
+        PyUnicode_FromFormat("buffer format '%s' with %zd-byte items", format, buffer->itemsize)));
     return -1;
 }
 

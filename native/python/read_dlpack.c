@@ -1,8 +1,20 @@
 // Reads DLPack tensors: capsules of both kinds, and the C exchange API.
 #include "export.h"
+#include "exporters.h"
 #include "hooks.h"
 #include "streams.h"
 #include "protocols.h"
+
+// A wrapper may pass on the capsule of an immutable array, which has no flag to say so. The
+// library that its deleter is in tells whose it is.
+static int heed_exporter(Source *source) {
+    const Owner *owner = source->owner;
+    const int is_immutable =
+        exporter_is_immutable(owner->holds == HOLDS_VERSIONED ? (uintptr_t)owner->versioned->deleter
+                                                              : (uintptr_t)owner->legacy->deleter);
+    if (is_immutable > 0) source->access = ACCESS_IMMUTABLE;
+    return is_immutable;
+}
 
 static int read_owned(Source *source) {
     Owner *owner = source->owner;
@@ -21,6 +33,8 @@ static int read_owned(Source *source) {
                      : flags & SW_DL_READ_ONLY ? ACCESS_READ_ONLY
                                                : ACCESS_WRITABLE;
     if (flags & SW_DL_IS_COPIED && !source->capsule) source->marks |= MARK_COPIED;
+    if (owner->object && access_allows_writes(source->access) && heed_exporter(source) < 0)
+        return -1;
     owner_set_range(owner, &source->view, access_allows_writes(source->access));
     PyObject *earlier = owner_behind_export(owner);
     if (earlier) source_rejoin(source, earlier);
@@ -60,16 +74,10 @@ int read_bare_capsule(Source *source, PyObject *capsule) {
     return 0;
 }
 
-// With no deleter, only the producer can be keeping the memory alive.
-static void keep_producer_if_needed(Owner *owner, PyObject *producer) {
-    const bool has_deleter = owner->holds == HOLDS_VERSIONED ? owner->versioned->deleter != NULL
-                                                             : owner->legacy->deleter != NULL;
-    if (!has_deleter) owner->object = Py_NewRef(producer);
-}
-
+// The producer is held too, here and below, since not every capsule owns its memory.
 int read_produced_capsule(Source *source, PyObject *capsule, PyObject *producer) {
     if (claim_or_raise(source, capsule) < 0) return -1;
-    keep_producer_if_needed(source->owner, producer);
+    source->owner->object = Py_NewRef(producer);
     return read_owned(source);
 }
 
@@ -113,7 +121,7 @@ int read_exchange(Source *source, PyObject *object, const sw_dl_api *api) {
     if (api->managed_tensor_from_py_object_no_sync(object, &managed) || !managed)
         return exchange_failed();
     if (own_managed(source, managed) < 0) return -1;
-    keep_producer_if_needed(source->owner, object);
+    source->owner->object = Py_NewRef(object);
     return read_owned(source) < 0 ? -1 : ask_for_stream(source, api);
 }
 

@@ -97,9 +97,9 @@ static int read_fast(const Reader *reader, PyObject *object, Source *source) {
     return outcome;
 }
 
-static int read_by_fallback(const Reader *reader, PyObject *object, Source *source,
-                            const Request *request) {
-    PyObject *tensor = PyObject_CallOneArg(reader->fallback, object);
+static int read_in_python(PyObject *function, PyObject *object, Source *source,
+                          const Request *request) {
+    PyObject *tensor = PyObject_CallOneArg(function, object);
     if (tensor && !Py_IS_TYPE(tensor, &TensorType))
         tensor = CALL_HOOK("export_for", "NOOO", tensor, request->target->adapter,
                            or_none(request->target->device), or_none(request->stream));
@@ -139,12 +139,13 @@ int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning) {
 
 int reader_read(Reader *reader, PyObject *object, Source *source, const Request *request) {
     source_init(source);
-    int outcome = read_fast(reader, object, source);
+    PyObject *look = request->explains ? reader->look : NULL;
+    int outcome = look ? DECLINED : read_fast(reader, object, source);
     if (outcome != READ && reader->fallback && (outcome == DECLINED || failure_pending())) {
         PyErr_Clear();
         source_clear(source, false);
         source_init(source);
-        outcome = read_by_fallback(reader, object, source, request);
+        outcome = read_in_python(look ? look : reader->fallback, object, source, request);
     }
     if (outcome == READ && reader->tagged) outcome = rejoin_by_tag(reader, object, source);
     if (outcome != READ) {
@@ -191,13 +192,13 @@ static int parse_storage(Reader *self, PyObject *storage) {
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"adapter", "protocol",  "api",    "fallback", "guards",
-                            "storage", "immutable", "tagged", NULL};
+                            "storage", "immutable", "tagged", "look",     NULL};
     Reader *self = (Reader *)type->tp_alloc(type, 0);
     PyObject *api = Py_None, *guards = NULL, *storage = NULL;
     if (!self ||
-        !PyArg_ParseTupleAndKeywords(arguments, keywords, "O|$iOOO!Opp", names, &self->adapter,
+        !PyArg_ParseTupleAndKeywords(arguments, keywords, "O|$iOOO!OppO", names, &self->adapter,
                                      &self->protocol, &api, &self->fallback, &PyTuple_Type, &guards,
-                                     &storage, &self->immutable, &self->tagged))
+                                     &storage, &self->immutable, &self->tagged, &self->look))
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());

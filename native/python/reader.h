@@ -19,6 +19,7 @@ typedef struct {
     Protocol protocol;
     const sw_dl_api *api;
     PyObject *fallback; // gives a Tensor, when the protocol fails or a guard does not pass
+    PyObject *look;     // takes the place of both for `explain`, if they would change the tensor
     int guard_count;
     Guard guards[MAX_GUARDS];
     // The fields of a Storage; NULL if the tensor itself holds its memory.

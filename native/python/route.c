@@ -171,15 +171,16 @@ static int parse_handover(Handover *handover, PyObject *record) {
 
 static PyObject *route_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
-        "decision", "step",    "dtype", "access",    "alignment", "ties",   "tracks_read_only",
-        "warns",    "is_copy", "tail",  "otherwise", "handover",  "copier", NULL};
+        "decision",         "step",     "dtype",   "access", "alignment", "ties",
+        "tracks_read_only", "warns",    "is_copy", "tail",   "otherwise", "handover",
+        "copier",           "if_loose", NULL};
     Route *self = (Route *)type->tp_alloc(type, 0);
     PyObject *tail = NULL, *handover = NULL, *copier = Py_None;
-    if (!self ||
-        !PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "Oi|$iinppppOO!OO", names, &self->decision, &self->step,
-            &self->dtype, &self->access, &self->alignment, &self->ties, &self->tracks_read_only,
-            &self->warns, &self->is_copy, &tail, &RouteType, &self->otherwise, &handover, &copier))
+    if (!self || !PyArg_ParseTupleAndKeywords(
+                     arguments, keywords, "Oi|$iinppppOO!OOO!", names, &self->decision, &self->step,
+                     &self->dtype, &self->access, &self->alignment, &self->ties,
+                     &self->tracks_read_only, &self->warns, &self->is_copy, &tail, &RouteType,
+                     &self->otherwise, &handover, &copier, &RouteType, &self->if_loose))
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());

@@ -32,6 +32,9 @@ typedef struct Route {
     int tail_ndim;
     int64_t tail[SW_MAX_RANK];
     struct Route *otherwise;
+
+    // Unless it is NULL, the route for booleans that turn out not to be all 0 or 1.
+    struct Route *if_loose;
 } Route;
 
 extern PyTypeObject RouteType;

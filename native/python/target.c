@@ -27,14 +27,14 @@ Target *target_for(PyObject *to, PyObject *device) {
 }
 
 static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"adapter", "setting",       "has_host_devices",
-                            "device",  "dlpack_device", NULL};
-    PyObject *adapter, *setting = Py_None, *device = Py_None;
+    static char *names[] = {"adapter",       "setting", "has_host_devices", "device",
+                            "dlpack_device", "restore", "has_sharding",     NULL};
+    PyObject *adapter, *setting = Py_None, *device = Py_None, *restore = Py_None;
     sw_dl_device destination = {0, -1};
-    int has_host_devices = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|$OpO(ii)", names, &adapter, &setting,
+    int has_host_devices = false, has_sharding = false;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|$OpO(ii)Op", names, &adapter, &setting,
                                      &has_host_devices, &device, &destination.device_type,
-                                     &destination.device_id))
+                                     &destination.device_id, &restore, &has_sharding))
         return NULL;
     Target *self = (Target *)type->tp_alloc(type, 0);
     if (!self) return NULL;
@@ -43,6 +43,8 @@ static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     self->device = device == Py_None ? NULL : Py_NewRef(device);
     self->destination = destination;
     self->has_host_devices = has_host_devices;
+    self->restore = restore == Py_None ? NULL : Py_NewRef(restore);
+    self->has_sharding = has_sharding;
     return (PyObject *)self;
 }
 
@@ -51,6 +53,7 @@ static void target_dealloc(PyObject *object) {
     Py_DECREF(self->adapter);
     Py_XDECREF(self->setting);
     Py_XDECREF(self->device);
+    Py_XDECREF(self->restore);
     Py_TYPE(object)->tp_free(object);
 }
 

@@ -11,7 +11,8 @@ typedef struct {
     PyObject *setting;        // gives the framework's mutable setting; NULL if it has none
     PyObject *device;         // NULL if none was asked for
     sw_dl_device destination; // `device` as DLPack names it: type 0 for none, number -1 for any
-    int has_host_devices;
+    PyObject *restore;        // see Adapter.restore; may be NULL
+    int has_host_devices, has_sharding;
 } Target;
 
 extern PyTypeObject TargetType;

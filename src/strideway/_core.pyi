@@ -150,6 +150,7 @@ class Reader:
         storage: Storage = ...,
         immutable: bool = ...,
         tagged: bool = ...,
+        look: Callable[[Any], object] = ...,
     ) -> Self: ...
 
 @final
@@ -168,6 +169,7 @@ class Route:
         is_copy: bool = ...,
         tail: tuple[int, ...] = ...,
         otherwise: Route = ...,
+        if_loose: Route = ...,
         handover: Handover = ...,
         copier: Callable[[Tensor, Any, Any], Tensor] | None = ...,
     ) -> Self: ...
@@ -182,6 +184,8 @@ class Target:
         has_host_devices: bool = ...,
         device: Device | None = ...,
         dlpack_device: tuple[int, int] = ...,
+        restore: Callable[[Any, Any, Device | None], Any] | None = ...,
+        has_sharding: bool = ...,
     ) -> Self: ...
     @property
     def adapter(self) -> Adapter: ...

@@ -16,6 +16,7 @@ _HOOKS = {
     "_convert.routes": ("find_route", "is_already_there"),
     "_convert.trees.walk": ("convert_tree",),
     "_copy.cuda.streams": ("export_for", "find_stream", "wait_for_device"),
+    "_frameworks": ("is_immutable_library",),
     "_inspect.copies": ("copied",),
     "_inspect.explain": ("explain_tree",),
     "_model.devices": ("device_name",),

@@ -1,5 +1,7 @@
 """pandas and Polars."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,8 @@ def pl():
 
 @pytest.mark.parametrize("dtype", ["int64", "Int64", "int64[pyarrow]"])
 def test_a_pandas_integer_column_is_shared_exactly_and_read_only(pd, dtype):
+    if "pyarrow" in dtype:
+        pytest.importorskip("pyarrow")
     series = pd.Series([BIG, 2], dtype=dtype)
     result = sw.convert(series, "numpy", copy=False)
     assert result.tolist() == [BIG, 2] and not result.flags.writeable
@@ -48,7 +52,8 @@ def test_pandas_frames_and_indexes(pd):
 
 
 def test_what_pandas_cannot_give(pd):
-    for dtype in ("Int64", "Float32", "boolean", "int64[pyarrow]"):
+    in_arrow = ["int64[pyarrow]"] if find_spec("pyarrow") else []
+    for dtype in ("Int64", "Float32", "boolean", *in_arrow):
         with pytest.raises(sw.ConversionError, match=r"at 'n'.*1 null.*\n.*fillna"):
             sw.convert(pd.DataFrame({"n": pd.Series([1, None], dtype=dtype)}), "numpy")
     for x in (

@@ -129,6 +129,11 @@ TABLE = [
     row("copy shards", marks=Mark.SHARDED),
     row("copy bit-packed", marks=Mark.BIT_PACKED),
     row("copy loose-booleans", marks=Mark.LOOSE_BOOLEANS),
+    row("share !loose-booleans", dtype="bool"),
+    row("share", dtype="bool", takes_loose_booleans=True),
+    row("share !no-arithmetic", storage_dtypes={"float32"}),
+    row("share !no-gradient", traits=REVERSED, differentiates_reversed=False),
+    row("copy overlap", source=TARGET, traits=OVERLAPPING, writable=True),
     row("copy target-copies", shares=False, allocates=True, alignment=1),
     row("refuse alignment", alignment=2, copy=False),
     # Devices

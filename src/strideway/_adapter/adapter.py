@@ -28,6 +28,9 @@ class Adapter:
     tables: tuple[type, ...] = ()  # classes that are trees of columns
     native_dtypes: Mapping[str, Any] = {}  # its own dtype objects, by name
     setting: Callable[[], int] | None = None  # read on each call, and passed to `capabilities`
+    # Gives a result what its memory does not say: `restore(result, source, device)`. It is called
+    # if the source is the framework's own (else that is None), or the device has a sharding.
+    restore: Callable[[Any, Any, Device | None], Any] | None = None
     is_target = True
     immutable = False  # its tensors are never written
     follows_aligned = False  # sw.aligned() governs its allocations

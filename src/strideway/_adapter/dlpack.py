@@ -20,7 +20,7 @@ from .._model.dtypes import DType
 from .._model.facts import Access
 
 EXCHANGE_API = "__dlpack_c_exchange_api__"
-_DLPACK_VERSION = (1, 3)
+_DLPACK_VERSION = (1, 4)
 
 
 def is_capsule(cls: type) -> bool:

@@ -34,7 +34,10 @@ def read_any(x: Any) -> _core.Tensor | PendingExport:
     if isinstance(x, type):
         raise _no_tensor(x)
     if hasattr(x, "__dlpack__"):
-        return read_dlpack(x)
+        # A wrapper that lends out its tensor's own method is read as that tensor, by its guards.
+        exporter = getattr(x.__dlpack__, "__self__", x)
+        is_forwarded = exporter is not x and hasattr(type(exporter), "__dlpack__")
+        return _core.read_raw(exporter) if is_forwarded else read_dlpack(x)
     # Where there are both, a buffer may be only the bytes that the interface describes.
     if hasattr(x, "__array_interface__"):
         return read_interface(x, x.__array_interface__)

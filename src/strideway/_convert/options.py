@@ -35,6 +35,8 @@ def target_of(adapter: Adapter, device: Device | None = None) -> Target:
         has_host_devices=adapter.has_host_devices,
         device=device,
         dlpack_device=(device.type if device else 0, number),
+        restore=adapter.restore,
+        has_sharding=device is not None and device.sharding is not None,
     )
 
 
@@ -107,7 +109,8 @@ def place(x: Any, adapter: Adapter, asked: Device | None) -> tuple[Device | None
     if asked.kind == SEVERAL:
         return asked, not _is_same_sharding(here.native, asked.native)
     numbers = {here.number, asked.number} - {None}
-    return asked, here.kind != asked.kind or len(numbers) > 1
+    is_resharded = asked.sharding is not None and asked.sharding != here.sharding
+    return asked, here.kind != asked.kind or len(numbers) > 1 or is_resharded
 
 
 def _is_same_sharding(here: Any, asked: Any) -> bool:

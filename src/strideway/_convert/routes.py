@@ -63,21 +63,24 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
             handover=Handover(Protocol.NONE),
             copier=partial(shards.convert, decision),
         )
-    shape_check: dict[str, Any] = {}
+    checks: dict[str, Any] = {}
     if decision.element:
         mismatch = decision._replace(
             action="refuse", reasons=("vector-shape",), hazards=(), forbidden_copy=False
         )
-        shape_check = {
+        checks = {
             "tail": decision.element.shape,
             "otherwise": _core.Route(mismatch, Step.REFUSE),
         }
     if decision.action == "refuse":
-        return _core.Route(decision, Step.REFUSE, **shape_check if decision.forbidden_copy else {})
+        return _core.Route(decision, Step.REFUSE, **checks if decision.forbidden_copy else {})
 
     handover = target.handover(decision.dtype, decision.element)
     shares = decision.action == "share" or decision.reuses_copy
     hides_read_only = handover.wants_legacy and decision.access is Access.READ_ONLY
+    if decision.scans_booleans:
+        loose = decision.facts._replace(marks=decision.facts.marks | Mark.LOOSE_BOOLEANS)
+        checks["if_loose"] = _route_of(planner.decide(loose, decision.capabilities), target)
     return _core.Route(
         decision,
         Step.SHARE if shares and not decision.capabilities.allocates else Step.COPY,
@@ -90,7 +93,7 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
         is_copy=decision.action == "copy",
         handover=handover,
         copier=_copier_of(decision),
-        **shape_check,
+        **checks,
     )
 
 

@@ -84,8 +84,6 @@ def _place(piece: Piece, out: StridedView, decision: Decision) -> None:
         if is_direct:
             return
         view = view._replace(address=unpacked.address, base=unpacked.base)
-    elif decision.facts.dtype not in (view.dtype, out.dtype):  # loose booleans, to be cast
-        view = _cast(view, decision.facts.dtype, decision)
     if out.is_row_major:
         _core.copy_into(out.tensor(), view.tensor(marked=True), decision)
         return

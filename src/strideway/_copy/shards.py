@@ -88,7 +88,7 @@ def _part_of(decision: Decision, source: _core.Tensor, shard: Shard) -> Any:
             f"the shard at {shard.start} needs values that only other processes can address",
             "reshard it with its own framework first",
         )
-    if len(found) == 1 and not facts.marks & (Mark.BIT_PACKED | Mark.LOOSE_BOOLEANS):
+    if len(found) == 1 and not facts.marks & Mark.BIT_PACKED:
         access = Access.WRITABLE if allows_writes(facts.access) else Access.READ_ONLY
         return _as_shard(found[0].view, access)
     if facts.device_type != HOST:

@@ -6,6 +6,7 @@ loaded when its framework is named as a target, or when one of that framework's 
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib import import_module
 from typing import NamedTuple
@@ -20,17 +21,18 @@ class _Entry(NamedTuple):
     distribution: str
     hooks_allocator: bool = False  # sw.aligned() needs its adapter as soon as it is imported
     helps: bool = False  # it may make GPU copies for others, since starting it reserves no memory
+    immutable: bool = False  # its tensors are never written, even when a wrapper exports them
 
 
 KNOWN = {
     "numpy": _Entry(("np",), ("numpy", "ml_dtypes"), "numpy"),
     "torch": _Entry(("pytorch", "pt"), ("torch",), "torch", helps=True),
-    "jax": _Entry(("jnp",), ("jax", "jaxlib"), "jax"),
+    "jax": _Entry(("jnp",), ("jax", "jaxlib"), "jax", immutable=True),
     "warp": _Entry(("wp", "warp-lang", "warp_lang"), ("warp",), "warp-lang", hooks_allocator=True),
     "cupy": _Entry(("cp",), ("cupy",), "cupy-cuda12x", helps=True),
-    "tensorflow": _Entry(("tf",), ("tensorflow",), "tensorflow"),
+    "tensorflow": _Entry(("tf",), ("tensorflow",), "tensorflow", immutable=True),
     "paddle": _Entry(("paddlepaddle",), ("paddle",), "paddlepaddle"),
-    "mlx": _Entry(("mx",), ("mlx",), "mlx"),
+    "mlx": _Entry(("mx",), ("mlx",), "mlx", immutable=True),
     "pyarrow": _Entry(("arrow", "pa"), ("pyarrow",), "pyarrow"),
     "pandas": _Entry(("pd",), ("pandas",), "pandas"),
     "polars": _Entry(("pl",), ("polars",), "polars"),
@@ -56,3 +58,11 @@ def load(name: str) -> Adapter:
 
 def loaded_helpers() -> list[Adapter]:
     return [load(name) for name, entry in KNOWN.items() if entry.helps and sys.modules.get(name)]
+
+
+def is_immutable_library(path: str) -> bool:
+    """Whether a compiled library is part of a framework whose tensors are never written."""
+    packages = (name for entry in KNOWN.values() if entry.immutable for name in entry.packages)
+    homes = (home for name in packages for home in getattr(sys.modules.get(name), "__path__", ()))
+    library = os.path.realpath(path)
+    return any(library.startswith(os.path.realpath(home) + os.sep) for home in homes)

@@ -13,7 +13,7 @@ from .._adapter.adapter import Adapter
 from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
 from .._adapter.protocols import read_any
 from .._errors import refusal, summary_of
-from .._model.devices import HOST
+from .._model.devices import HOST, Device
 from .._model.dtypes import BY_NAME, STANDARD
 from .._model.facts import Capabilities, Trait
 
@@ -37,6 +37,7 @@ class ArrayApi(Adapter):
         self.name = self.title = namespace.__name__.lower().replace(".", "_")
         self.types = (type(example),)
         self._namespace = namespace
+        self._host = getattr(example, "device", None)  # where its imports of host memory are
         kept = filter(self._keeps, sorted(STANDARD))
         self.native_dtypes = {name: getattr(namespace, name) for name in kept}
 
@@ -54,6 +55,11 @@ class ArrayApi(Adapter):
             shares=self._shares(),
         )
         return AdoptingBackend(capabilities, self._namespace.from_dlpack)
+
+    def device_from(self, device: Any) -> Device | None:
+        if type(device) is not type(self._host):
+            return None
+        return Device("cpu" if device == self._host else str(device))
 
     def _keeps(self, name: str) -> bool:
         try:

@@ -67,6 +67,9 @@ class Mlx(Adapter):
     def new_backend(self, device_type: int) -> Backend:
         return _MlxHost() if device_type == HOST else NOWHERE
 
+    def device_from(self, device: Any) -> Device | None:
+        return Device("cpu") if isinstance(device, mx.Device | mx.DeviceType) else None
+
     def device_of(self, x: Any) -> Device | None:
         return Device("cpu")  # its memory is unified
 

@@ -16,7 +16,7 @@ import numpy as np
 from .. import _core
 from .._adapter.adapter import Adapter, require_version, wanted_by_name
 from .._adapter.backend import NOWHERE, Backend, Handover
-from .._errors import refusal
+from .._adapter.masks import refuse_masked
 from .._model import dtypes
 from .._model.devices import HOST, Device
 from .._model.dtypes import DType
@@ -68,11 +68,9 @@ def read_array(x: Any) -> _core.Tensor:
     return _core.read_ndarray(x)
 
 
-def _read_masked(x: Any) -> _core.Tensor:
+def _read_subclass(x: Any) -> _core.Tensor:
     tensor = read_array(x)
-    if masked := int(np.ma.count_masked(x)):  # type: ignore[no-untyped-call, unused-ignore]
-        message = f"{masked} of its {x.size} elements are masked, and no mask can be exchanged"
-        raise refusal("masked", message, "x = x.filled(0)  # or another fill value")
+    refuse_masked(x)
     return tensor
 
 
@@ -95,7 +93,11 @@ def align_allocations(alignment: int) -> Callable[[], object]:
 class _NumPyHost(Backend):
     def capabilities(self, setting: int) -> Capabilities:
         return Capabilities(
-            DESCRIPTORS.keys(), max_rank=MAX_RANK, takes_split_items=True, says_read_only=True
+            DESCRIPTORS.keys(),
+            max_rank=MAX_RANK,
+            takes_split_items=True,
+            says_read_only=True,
+            takes_loose_booleans=True,
         )
 
     def handover(self, dtype: DType, element: Element | None) -> Handover:
@@ -113,8 +115,8 @@ class NumPy(Adapter):
             return _core.Reader(None, fallback=read_scalar)
         if not issubclass(cls, np.ndarray):
             return None
-        if cls is not np.ndarray and issubclass(cls, np.ma.MaskedArray):
-            return _core.Reader(self, fallback=_read_masked)
+        if cls is not np.ndarray:
+            return _core.Reader(self, fallback=_read_subclass)
         return _core.Reader(self, protocol=_core.Protocol.NDARRAY, fallback=read_array)
 
     def new_backend(self, device_type: int) -> Backend:

@@ -25,6 +25,7 @@ _CAPABILITIES = Capabilities(
     STANDARD | {"bfloat16", "float8_e4m3fn", "float8_e5m2"},
     max_rank=9,
     copied_layouts=Trait.REVERSED | Trait.OVERLAPPING,
+    storage_dtypes=frozenset({"uint16", "uint32", "uint64"}),
 )
 
 

@@ -36,6 +36,8 @@ _CAPABILITIES = Capabilities(
     copied_layouts=Trait.STRIDED,
     copied_dtypes=frozenset({"bool"}),
     is_immutable=True,
+    takes_loose_booleans=True,
+    storage_dtypes=frozenset({"float16"}),
 )
 _FILL = "x = x.fill_null(value)  # or drop_null(); for nulls inside lists, on x.flatten()"
 
@@ -87,8 +89,9 @@ def _piece_of(array: Any, dtype: DType, row: Shape, steps: Shape) -> Piece:
     if not len(items):
         return Piece((), StridedView(0, shape, strides, dtype))
     data = _core.read_buffer(items.buffers()[1])
-    stored = _DTYPES[items.type]  # bool8 is int8
-    view = StridedView(data.ptr, shape, strides, stored, Mark.NONE, data)
+    is_bool8 = _DTYPES[items.type] != dtype
+    marks = Mark.LOOSE_BOOLEANS if is_bool8 else Mark.NONE
+    view = StridedView(data.ptr, shape, strides, dtype, marks, data)
     if pa.types.is_boolean(items.type):
         skipped, first_bit = divmod(items.offset, 8)
         return Piece((), view._replace(address=data.ptr + skipped), first_bit)

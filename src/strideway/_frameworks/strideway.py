@@ -35,6 +35,6 @@ class Strideway(Adapter):
         return _TensorBackend(self._capabilities) if device_type in (HOST, CUDA) else NOWHERE
 
 
-_ANY_LAYOUT = Capabilities(frozenset(BY_NAME), says_read_only=True)
+_ANY_LAYOUT = Capabilities(frozenset(BY_NAME), says_read_only=True, takes_loose_booleans=True)
 ADAPTER = Strideway(_ANY_LAYOUT)
 VIEW = Strideway(_ANY_LAYOUT._replace(takes_split_items=True, only_describes=True))

@@ -97,11 +97,17 @@ class TensorFlow(Adapter):
             return NOWHERE
         return AdoptingBackend(_CAPABILITIES, _adopt, self.reader(tf.Tensor))
 
-    def device_of(self, x: Any) -> Device | None:
-        place = tf.DeviceSpec.from_string(getattr(x, "device", ""))
+    def device_from(self, device: Any) -> Device | None:
+        name = device.name if isinstance(device, tf.config.LogicalDevice) else device
+        place = tf.DeviceSpec.from_string(name) if isinstance(name, str) else name
+        if not isinstance(place, tf.DeviceSpec):
+            return None
         if place.device_type == "CPU":
             return Device("cpu")
         return parse_device(f"{place.device_type}:{place.device_index}")
+
+    def device_of(self, x: Any) -> Device | None:
+        return self.device_from(getattr(x, "device", ""))
 
 
 ADAPTER = TensorFlow()

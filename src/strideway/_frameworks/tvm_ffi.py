@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import tvm_ffi
 
 from .._adapter.adapter import Adapter
@@ -9,7 +11,7 @@ from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
 from .._adapter.protocols import read_any
 from .._core import Reader
 from .._model import dtypes
-from .._model.devices import HOST
+from .._model.devices import HOST, Device, parse_device
 from .._model.facts import Capabilities, Trait
 
 _CAPABILITIES = Capabilities(
@@ -29,6 +31,9 @@ class TvmFfi(Adapter):
         return (
             AdoptingBackend(_CAPABILITIES, tvm_ffi.from_dlpack) if device_type == HOST else NOWHERE
         )
+
+    def device_from(self, device: Any) -> Device | None:
+        return parse_device(str(device)) if isinstance(device, tvm_ffi.Device) else None
 
 
 ADAPTER = TvmFfi()

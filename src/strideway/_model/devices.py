@@ -21,6 +21,7 @@ class Device(NamedTuple):
     number: int | None = None  # None for any
     native: Any = None
     committed: bool = True  # False where the framework may still move the tensor
+    sharding: Any = None  # the framework's, if it is over this one device and says more than that
 
     @property
     def type(self) -> int:

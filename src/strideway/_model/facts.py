@@ -98,7 +98,10 @@ class Capabilities(NamedTuple):
     takes_split_items: bool = False  # addresses and strides need not be multiples of the item size
     copied_layouts: Trait = Trait.NONE
     copied_dtypes: frozenset[str] = frozenset()  # which its handover copies, and safely
+    takes_loose_booleans: bool = False  # it computes rightly on a true that is not stored as 1
+    storage_dtypes: frozenset[str] = frozenset()  # which it holds, but has no arithmetic for
     has_32_bit_indices: bool = False
+    differentiates_reversed: bool = True  # a tensor with a negative stride can have a gradient
     says_read_only: bool = False  # its tensors can refuse writes
     is_immutable: bool = False  # it never writes, and assumes that nobody does
     donates: bool = False  # except that it writes into an array which is donated to it

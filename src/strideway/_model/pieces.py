@@ -77,8 +77,8 @@ def end_to_end(
         marks |= Mark.CHUNKED
     if any(piece.first_bit is not None for piece in pieces):
         marks |= Mark.BIT_PACKED
-    if any(piece.view.dtype != dtype for piece in pieces):
-        marks |= Mark.LOOSE_BOOLEANS
+    for piece in pieces:
+        marks |= piece.view.marks & Mark.LOOSE_BOOLEANS
     if pieces and not marks & Mark.IN_PIECES:
         view = pieces[0].view
         return view._replace(marks=view.marks | marks).tensor(access=Access.READ_ONLY, marked=True)

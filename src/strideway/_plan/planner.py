@@ -48,6 +48,7 @@ class Decision(NamedTuple):
     reuses_copy: bool = False  # the producer's or the target's copy serves, so there is no second
     ties: bool = False  # leaves that are the same tensor get one result
     tracks_read_only: bool = False  # the target forgets that the memory is read-only
+    scans_booleans: bool = False  # if any is stored as neither 0 nor 1, it is planned afresh
 
 
 def decide(facts: Facts, target: Capabilities) -> Decision:
@@ -80,15 +81,26 @@ def decide(facts: Facts, target: Capabilities) -> Decision:
     is_fit = not obstacles and Trait.STRIDED not in facts.traits and allows_writes(facts.access)
     # On a GPU the target's copy is queued, and a later write could overtake it.
     is_repacked = obstacles == ("target-repacks",) and (facts.device_type == HOST or not facts.copy)
+    reuses_copy = (arrives_copied and is_fit) or is_repacked
+    keeps_bytes = (shares or reuses_copy) and not target.takes_loose_booleans
+    may_be_loose = (
+        facts.dtype.kind == "b"
+        and Trait.EMPTY not in facts.traits
+        and not facts.marks & (Mark.LOOSE_BOOLEANS | Mark.IN_PIECES)
+    )
+    scans = may_be_loose and facts.device_type == HOST and (keeps_bytes or facts.needs_transfer)
     return decision._replace(
         action="share" if shares else "copy",
         reasons=reasons,
         hazards=(
             *(_sharing_hazards(facts, target) if shares else _cast_hazards(facts, dtype)),
+            *(("loose-booleans",) if scans and shares else ()),
+            *(("no-arithmetic",) if dtype.name in target.storage_dtypes else ()),
             *(("waits-for-device",) if Mark.NO_STREAM in facts.marks else ()),
         ),
         access=_result_access(facts, shares),
-        reuses_copy=(arrives_copied and is_fit) or is_repacked,
+        reuses_copy=reuses_copy,
+        scans_booleans=scans,
         ties=_ties(facts),
         tracks_read_only=shares and facts.access is Access.READ_ONLY and target.is_immutable,
     )
@@ -104,7 +116,7 @@ def is_already_there(facts: Facts, target: Capabilities) -> bool:
     if facts.writable is None:
         return True
     if facts.writable:
-        return allows_writes(facts.access)
+        return allows_writes(facts.access) and not facts.traits & _ALIASED
     return not (target.says_read_only and allows_writes(facts.access))
 
 
@@ -177,7 +189,7 @@ def _obstacles(
     yield from (code for mark, code in _PIECES.items() if mark in facts.marks)
     if not target.shares:
         yield "target-copies"
-    if facts.needs_transfer or facts.marks & Mark.IN_PIECES or target.allocates:
+    if facts.needs_transfer or any(mark in facts.marks for mark in _PIECES) or target.allocates:
         return  # the copy is made whatever else is true, so no other fix would help
     if dtype.name in target.copied_dtypes:
         yield "target-repacks"
@@ -231,6 +243,8 @@ def _layout_obstacles(facts: Facts, target: Capabilities, element: Element | Non
 def _sharing_hazards(facts: Facts, target: Capabilities) -> Iterator[str]:
     if Trait.EMPTY in facts.traits:
         return
+    if Trait.REVERSED in facts.traits and not target.differentiates_reversed:
+        yield "no-gradient"
     if target.is_immutable:
         if allows_writes(facts.access):
             yield "source-may-change"

@@ -287,6 +287,19 @@ _HAZARDS: dict[str, Callable[[_Case], _Text]] = {
         "elements share addresses, so a write to one changes others",
         "writable=True  # if you will write to the result",
     ),
+    "loose-booleans": lambda case: (
+        f"{case.target} miscomputes on a true that is not stored as 1, so the booleans are "
+        "scanned, and copied if there is one; a later write to the source is not checked",
+        "copy=True  # if the source will be written as bytes",
+    ),
+    "no-arithmetic": lambda case: (
+        f"{case.target} can hold {case.result}, but cannot even add it",
+        f'dtype="{"float32" if case.decision.dtype.kind == "f" else "int64"}"  # to compute on it',
+    ),
+    "no-gradient": lambda case: (
+        f"{case.layout} is reversed, and {case.target} cannot give such an array a gradient",
+        "copy=True  # if it will need a gradient",
+    ),
     "may-overflow": lambda case: (
         f"the conversion raises if any {case.dtype} value does not fit {case.result}",
         _wider(case.decision),

@@ -22,7 +22,7 @@ from ..._model.dtypes import DType
 from ..._model.facts import Access, Mark, WantedDType
 from ..._model.views import StridedView
 from .. import numpy as numpy_adapter
-from . import devices, host
+from . import attributes, devices, host
 
 if TYPE_CHECKING:
     from ..._adapter.sharding import Sharding
@@ -93,6 +93,7 @@ class Jax(Adapter):
 
     def __init__(self) -> None:
         self.setting = partial(getattr, jax.config, "jax_enable_x64")
+        self.restore = attributes.restore
 
     def reader(self, cls: type) -> _core.Reader | None:
         if issubclass(cls, jax.core.Tracer):
@@ -138,8 +139,8 @@ class Jax(Adapter):
     def device_of(self, x: Any) -> Device | None:
         if isinstance(x, jax.core.Tracer):
             return None
-        only, *others = x.sharding.device_set
-        device = self.device_from(x.sharding if others else only)
+        is_single = len(x.sharding.device_set) == 1
+        device = (devices.single_device_of if is_single else devices.device_from)(x.sharding)
         return device and device._replace(committed=getattr(x, "_committed", True))
 
     def sharding(self) -> Sharding:
@@ -156,7 +157,7 @@ class Jax(Adapter):
         if device.number >= len(cpus):
             message = f"there is no cpu:{device.number} among JAX's {len(cpus)} CPU devices"
             raise refusal("target-device", message, 'device="cpu"')
-        return Device("cpu", cpus[device.number].id, cpus[device.number])
+        return Device("cpu", cpus[device.number].id)
 
 
 ADAPTER = Jax()

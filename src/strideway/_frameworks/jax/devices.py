@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -11,21 +11,27 @@ from ..._errors import refusal
 from ..._model.devices import SEVERAL, Device
 
 
-@lru_cache(maxsize=256)
-def device_set_by(setting: Any) -> Any:
+# JAX caches its lists of devices, and makes new ones in `clear_backends`. So no device is kept here
+# except under a key that changes with them.
+def default_device() -> Any:
+    setting = jax.config.jax_default_device
     return setting if isinstance(setting, jax.Device) else jax.local_devices(backend=setting)[0]
 
 
-def default_device() -> Any:
-    return device_set_by(jax.config.jax_default_device)
-
-
-@cache
 def gpus() -> dict[int, Any]:
+    return _gpus_beside(jax.local_devices()[0])
+
+
+@lru_cache(maxsize=1)
+def _gpus_beside(first_device: Any) -> dict[int, Any]:
     try:
         return {device.local_hardware_id: device for device in jax.local_devices(backend="gpu")}
     except RuntimeError:
         return {}
+
+
+def cpu_numbered(number: int) -> Any:
+    return next(each for each in jax.local_devices(backend="cpu") if each.id == number)
 
 
 def gpu_numbered(number: int) -> Any:
@@ -41,12 +47,26 @@ def kind_of(device: Any) -> str:
     return "rocm" if "rocm" in device.client.platform_version else "cuda"
 
 
+def is_plain(sharding: Any) -> bool:
+    """Whether a sharding over one device says no more than that device does."""
+    if isinstance(sharding, jax.sharding.NamedSharding):
+        return False
+    (device,) = sharding.device_set
+    return sharding.memory_kind in (None, jax.sharding.SingleDeviceSharding(device).memory_kind)
+
+
 def device_from(device: Any) -> Device | None:
+    if isinstance(device, jax.sharding.SingleDeviceSharding):
+        return single_device_of(device)
     if isinstance(device, jax.sharding.Sharding):
-        if not isinstance(device, jax.sharding.SingleDeviceSharding):
-            return Device(SEVERAL, native=device)
-        (device,) = device.device_set
+        return Device(SEVERAL, native=device)
     if not isinstance(device, jax.Device):
         return None
     number = device.local_hardware_id if device.platform == "gpu" else device.id
     return Device(kind_of(device), number, device)
+
+
+def single_device_of(sharding: Any) -> Device | None:
+    (only,) = sharding.device_set
+    device = device_from(only)
+    return device if not device or is_plain(sharding) else device._replace(sharding=sharding)

@@ -23,7 +23,7 @@ from ..._model.devices import Device
 from ..._model.dtypes import NARROWED, DType
 from ..._model.facts import Capabilities, Element, Trait
 from .. import numpy as numpy_adapter
-from .devices import device_set_by
+from .devices import cpu_numbered, default_device
 
 WIDEN = 'jax.config.update("jax_enable_x64", True)'
 _LARGEST_ALIGNMENT = 256  # that the plan cache tells apart
@@ -40,19 +40,16 @@ def _placement_on(device: Any, committed: bool) -> _Placement:
     return _Placement(jax.sharding.SingleDeviceSharding(device), [device], committed)
 
 
-@lru_cache(maxsize=256)
-def _default_placement(setting: Any) -> _Placement:
-    """Host memory stays on a CPU, and is uncommitted if that is the default device."""
-    default = device_set_by(setting)
-    if default.platform == "cpu":
-        return _placement_on(default, False)
-    return _placement_on(jax.local_devices(backend="cpu")[0], True)
-
-
 def _placement(device: Device | None) -> _Placement:
-    if device is None:
-        return _default_placement(jax.config.jax_default_device)
-    return _placement_on(device.native or _placement(None).devices[0], device.committed)
+    """Host memory stays on a CPU, and is uncommitted if that is the default device."""
+    if device and device.native:
+        return _placement_on(device.native, device.committed)
+    if device and device.number is not None:
+        return _placement_on(cpu_numbered(device.number), device.committed)
+    default = default_device()
+    is_default = default.platform == "cpu"
+    native = default if is_default else jax.local_devices(backend="cpu")[0]
+    return _placement_on(native, device.committed if device else not is_default)
 
 
 def _put_publicly(array: Any, device: Device | None) -> Any:

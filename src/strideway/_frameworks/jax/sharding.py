@@ -76,8 +76,13 @@ def _device(native: Any) -> Device:
     return device
 
 
-@lru_cache(maxsize=256)
 def _sharding_of(mesh_layout: MeshLayout) -> Any:
+    return _sharding_beside(jax.local_devices()[0], mesh_layout)
+
+
+@lru_cache(maxsize=256)
+def _sharding_beside(first_device: Any, mesh_layout: MeshLayout) -> Any:
+    """The device is in the key because `clear_backends` replaces them all."""
     by_process: dict[int, list[Any]] = {}
     for device in jax.devices("cpu" if mesh_layout.kind == "cpu" else "gpu"):
         by_process.setdefault(device.process_index, []).append(device)

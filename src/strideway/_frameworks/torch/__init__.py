@@ -47,7 +47,7 @@ class Torch(Adapter):
 
             return _core.Reader(self, fallback=read)
         if cls.__dlpack__ is not torch.Tensor.__dlpack__:
-            return _core.Reader(self, fallback=host.read_overridden)
+            return _core.Reader(self, fallback=host.read_overridden, look=host.look_at_overridden)
         # Any other subclass may change what the guards answer, and the exchange API cannot know.
         is_plain = cls in (torch.Tensor, torch.nn.Parameter)
         return _core.Reader(
@@ -57,6 +57,7 @@ class Torch(Adapter):
             guards=host.GUARDS,
             storage=host.STORAGE,
             fallback=host.read_plain,
+            look=host.look_at,
             tagged=True,
         )
 

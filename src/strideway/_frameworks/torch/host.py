@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -13,12 +15,14 @@ from ... import _core
 from ..._adapter import dlpack
 from ..._adapter.backend import Backend, Handover
 from ..._adapter.guards import Guard, Storage, only
+from ..._adapter.masks import refuse_masked
 from ..._core import Protocol
 from ..._errors import ConversionError, refusal, type_name, unexchangeable
 from ..._model import dtypes
 from ..._model.devices import CUDA, Device
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element, Mark, Trait
+from ..._process.signals import tolerating
 
 # torch.int4 and torch.uint4 are placeholders, with no agreed layout.
 DTYPES = {
@@ -30,6 +34,7 @@ EXCHANGE_API = dlpack.exchange_api(torch.Tensor)
 STORAGE = Storage(
     torch.Tensor.untyped_storage, torch.UntypedStorage.data_ptr, torch.UntypedStorage.nbytes
 )
+_FX = getattr(sys.modules.get("torch.fx._symbolic_trace"), "__dict__", {})
 GUARDS = (
     Guard(torch.Tensor.grad_fn, None),
     Guard(torch.Tensor.is_neg, False),
@@ -38,7 +43,10 @@ GUARDS = (
     ),
     Guard(torch.Tensor.dtype, torch.int8, dtypes=only([dtypes.BY_NAME["int8"]])),
     Guard(torch.Tensor.dtype, torch.uint8, dtypes=only([dtypes.BY_NAME["uint8"]])),
-    # Without these two private names the question is asked publicly, here or by `read_plain`.
+    # Without these private names the question is asked publicly, here or by `read_plain`.
+    Guard(_FX.get, False, arguments=("_is_fx_tracing_flag",))
+    if "_is_fx_tracing_flag" in _FX
+    else Guard(getattr(torch._C, "_is_torch_function_mode_enabled", object), False, arguments=()),
     Guard(getattr(torch._C, "_is_tracing", torch.jit.is_tracing), False, arguments=()),
     Guard(vars(forward_ad).get, -1, arguments=("_current_level",)),
 )
@@ -76,17 +84,50 @@ def marks_of(x: Any, dtype: DType) -> int:
     return marks
 
 
-def read_plain(x: Any) -> _core.Tensor:
-    if torch.jit.is_tracing():
-        message = "torch.jit.trace is running, and would record the result as a constant"
+def _is_recorded_by_fx(x: Any) -> bool:
+    """A tensor that the trace does not follow is a constant in it anyway."""
+    tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    mode = tracing.get_proxy_mode() if tracing else None
+    return bool(tracing and mode and tracing.has_proxy_slot(x, mode.tracer))
+
+
+def _check_untraced(x: Any) -> None:
+    if torch.jit.is_tracing() or _is_recorded_by_fx(x):
+        tracer = "torch.jit.trace" if torch.jit.is_tracing() else "make_fx"
+        message = f"{tracer} is running, and would record the result as a constant"
         raise refusal("tracer", message, "convert outside the traced function")
+
+
+def _address_for_writing(x: Any, storage: Any) -> int:
+    """If the memory is copy-on-write, PyTorch now copies it."""
+    return int(storage.data_ptr())
+
+
+def _address_for_looking(x: Any, storage: Any) -> int:
+    is_copy_on_write = getattr(torch._C, "_is_cow_tensor", None)
+    if is_copy_on_write and is_copy_on_write(x):
+        return int(torch._C._data_address(x))
+    return _address_for_writing(x, storage)
+
+
+def look_at(x: Any) -> _core.Tensor:
+    """For `explain`, which must change nothing."""
+    return read_plain(x, _address_for_looking)
+
+
+def read_plain(
+    x: Any, address_of: Callable[[Any, Any], int] = _address_for_writing
+) -> _core.Tensor:
+    _check_untraced(x)
     _check_dense(x)
+    if type(x) is not torch.Tensor and not isinstance(x, torch.nn.Parameter):
+        refuse_masked(x)  # a parameter's mask is for pruning, and its values are all meant
     dtype = DTYPES.get(x.dtype)
     if dtype is None:
         raise unexchangeable(x.dtype, "x = x.view(torch.uint8)  # its bytes")
     try:
         storage = x.untyped_storage()
-        start = storage.data_ptr() if storage.device == x.device else 0
+        start = address_of(x, storage) if storage.device == x.device else 0
     except (RuntimeError, NotImplementedError) as error:
         detail = "it is a wrapper or a symbolic zero, or is inside vmap, grad or compile"
         raise _no_memory(x, detail, error) from error
@@ -110,7 +151,7 @@ def _import(capsule: Any, device: Device | None) -> Any:
     return from_dlpack(capsule)
 
 
-def _import_bytes(dtype: Any, capsule: Any, device: Device | None) -> Any:
+def _import_bits(dtype: Any, capsule: Any, device: Device | None) -> Any:
     return from_dlpack(capsule).view(dtype)
 
 
@@ -124,8 +165,18 @@ def _imports(dtype: DType) -> bool:
         return False
 
 
+def look_at_overridden(x: Any) -> object:
+    """Its own export would make PyTorch copy memory that is copy-on-write."""
+    with tolerating(RuntimeError, AttributeError):  # a wrapper has no memory to ask about
+        if torch._C._is_cow_tensor(x):
+            return look_at(x)
+    return read_overridden(x)
+
+
 def read_overridden(x: Any) -> object:
     """A subclass with its own `__dlpack__` knows best where its values are."""
+    _check_untraced(x)
+    refuse_masked(x)
     try:
         tensor = dlpack.read_dlpack(x)
     except ConversionError:
@@ -156,13 +207,16 @@ class TorchHost(Backend):
             frozenset(dtype.name for dtype in DTYPES.values()),
             # An in-place operation on overlapping elements runs, and applies itself many times.
             copied_layouts=Trait.REVERSED | Trait.OVERLAPPING,
+            takes_loose_booleans=True,
+            storage_dtypes=frozenset({"uint16", "uint32", "uint64"}),
         )
 
     def handover(self, dtype: DType, element: Element | None) -> Handover:
         reader = self._result_reader
-        if dtype.size == 1 and not dtype.is_standard and not _imports(dtype):
-            finish = partial(_import_bytes, getattr(torch, dtype.name))
-            return Handover(Protocol.CAPSULE, finish, reader, label=dtypes.BY_NAME["uint8"].number)
+        if not dtype.is_standard and not _imports(dtype):
+            finish = partial(_import_bits, getattr(torch, dtype.name))
+            bits = dtypes.BY_NAME[f"int{8 * dtype.size}"]
+            return Handover(Protocol.CAPSULE, finish, reader, label=bits.number)
         if EXCHANGE_API:
             return Handover(Protocol.EXCHANGE_API, result_reader=reader, api=EXCHANGE_API)
         return Handover(Protocol.CAPSULE, _import, reader, label=dtype.number)

@@ -76,6 +76,12 @@ def refuse_indirect(x: Any) -> _core.Tensor:
     raise refusal("not-dense", message, "x = x.contiguous()")
 
 
+def _scalar_of(native: Any) -> DType:
+    translated = translate(native)
+    assert translated is not None
+    return translated[0]
+
+
 def _construct(
     address: int, shape: Shape, strides: Shape, native: Any, axes: int, place: tuple[int, int]
 ) -> Any:
@@ -86,9 +92,13 @@ def _construct(
         return wp.empty(shape[:kept], dtype=native, device=device)
     if kept == 0:  # Warp has no rank 0
         return wp.array(ptr=address, dtype=native, shape=(1,), device=device)
-    return wp.array(
-        ptr=address, dtype=native, shape=shape[:kept], strides=strides[:kept], device=device
+    # Warp would take the first axis for the whole span, which a saved graph then trusts.
+    reach = sum(
+        (extent - 1) * max(stride, 0) for extent, stride in zip(shape, strides, strict=True)
     )
+    layout = {"shape": shape[:kept], "strides": strides[:kept]}
+    capacity = reach + _scalar_of(native).size
+    return wp.array(ptr=address, dtype=native, capacity=capacity, device=device, **layout)
 
 
 def _wrap_publicly(native: Any, axes: int, tensor: _core.Tensor, device: Device | None) -> Any:
@@ -141,6 +151,7 @@ class WarpHost(Backend):
             max_rank=4,
             copied_layouts=Trait.OVERLAPPING,
             has_32_bit_indices=True,
+            differentiates_reversed=False,
         )
 
     def handover(self, dtype: DType, element: Element | None) -> Handover:
