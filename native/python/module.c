@@ -8,6 +8,7 @@
 #include "planned.h"
 #include "ndarray.h"
 #include "release.h"
+#include "shared_memory.h"
 #include "tensor_methods.h"
 #include "untraced.h"
 
@@ -216,7 +217,7 @@ static int fill(PyObject *module) {
     PyObject *table = dtype_table();
     const bool filled = table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
                         add_enums(module) == 0 && add_tensor_type(module) == 0 &&
-                        add_describe_functions(module) == 0 &&
+                        add_describe_functions(module) == 0 && add_shared_memory(module) == 0 &&
                         PyModule_AddFunctions(module, cuda_functions) == 0 &&
                         PyType_Ready(&OwnerType) == 0 && readers_start() == 0 &&
                         targets_start() == 0 && requests_start() == 0 && release_start() == 0;

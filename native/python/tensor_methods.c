@@ -121,6 +121,8 @@ static PyMethodDef methods[] = {
 
 int add_tensor_type(PyObject *module) {
     static PyBufferProcs buffer_methods = {.bf_getbuffer = tensor_getbuffer};
+    // A sub-interpreter that came before the main one has made it ready already.
+    if (TensorType.tp_dict) return PyModule_AddType(module, &TensorType);
     TensorType.tp_new = tensor_load;
     TensorType.tp_repr = tensor_repr;
     TensorType.tp_as_buffer = &buffer_methods;

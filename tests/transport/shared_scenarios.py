@@ -169,10 +169,25 @@ def killed_with_a_loan():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@contextlib.contextmanager
+def no_descriptors_left():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    taken = []
+    with contextlib.suppress(OSError):
+        while True:
+            taken.append(os.dup(2))
+    try:
+        yield taken
+    finally:
+        for each in taken:
+            os.close(each)
+
+
 def limits():
     _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, most))
     assert "File too large" in refusal(filled, 1, 2 << 20)
+    assert all(holds(filled(value), value) for value in range(30))
 
     context = multiprocessing.get_context("fork")
     here, there = context.Pipe()
@@ -181,32 +196,129 @@ def limits():
         target=lambda: [there.send(filled(1)), there.send(filled(2)), there.recv()], daemon=True
     )
     child.start()
-    message, held = here.recv_bytes(), []
-    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-    assert "ulimit -n" in refusal(lambda: [held.append(filled(1)) for _ in range(64)])
-    assert len(held) > 40 and "ulimit -n" in refusal(pickle.loads, message)
-    held.clear()
-    assert holds(here.recv(), 2)
-    with contextlib.suppress(sw.ConversionError):  # the attempt may have used the handle up
-        pickle.loads(message)
+    message = here.recv_bytes()
+    with no_descriptors_left():
+        assert "ulimit -n" in refusal(filled, 1, 500_000)
+        assert "ulimit -n" in refusal(pickle.loads, message)
+    assert holds(here.recv(), 2) and holds(pickle.loads(message), 1)
     here.send(None)
     child.join()
 
 
-def _send_until_refused(connection):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-    refusal(lambda: [connection.send(filled(1, 10)) for _ in range(64)])
-    connection.send(None)
+def _send_and_run_out(connection):
+    _loans.PATIENCE_SECONDS = 0.1
+    for value in range(3):
+        connection.send(filled(value, 10))
+    with no_descriptors_left():
+        connection.send(None)
+        connection.recv()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 64))  # now even its spare is of no use
+        connection.send(None)
+        connection.recv()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    connection.send(filled(3, 10))
+    connection.recv()
 
 
 def sender_without_descriptors():
     context = multiprocessing.get_context("fork")
     here, there = context.Pipe()
-    child = context.Process(target=_send_until_refused, args=(there,), daemon=True)
+    child = context.Process(target=_send_and_run_out, args=(there,), daemon=True)
     child.start()
-    messages = list(iter(here.recv_bytes, bytes(ForkingPickler.dumps(None))))
-    assert len(messages) > 40 and all(holds(pickle.loads(each), 1) for each in messages)
+    *first, last, _ = [here.recv_bytes() for _ in range(4)]
+    assert all(holds(pickle.loads(each), value) for value, each in enumerate(first))
+    here.send(None)
+    here.recv()
+    assert "no descriptor left" in refusal(pickle.loads, last)
+    here.send(None)
+    assert holds(here.recv(), 3)
+    here.send(None)
     child.join()
+
+
+def _small(value):
+    return filled(value % 256, 3000 + value)
+
+
+def _set_first_byte(tensor):
+    memoryview(tensor)[0] = 255
+
+
+def more_tensors_than_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        live = pool.map_async(_small, range(300), 1).get(60)
+        live += map(_small, range(300, 600))
+        assert all(holds(tensor, value % 256) for value, tensor in enumerate(live))
+        pool.map_async(_set_first_byte, live).get(60)  # each still goes by handle
+        pool.close()
+        pool.join()
+    assert {memoryview(tensor)[0] for tensor in live} == {255}
+
+
+def more_senders_than_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    context, live = multiprocessing.get_context("fork"), []
+    here, there = context.Pipe()
+    for value in range(70):
+        child = context.Process(target=lambda value: there.send(_small(value)), args=(value,))
+        child.start()
+        live.append(here.recv())
+        child.join()
+        child.close()
+    assert all(holds(tensor, value) for value, tensor in enumerate(live))
+    assert "cannot be sent on" in refusal(here.send, live[-1])
+    here.send(live[0])
+    assert there.recv().ptr == live[0].ptr
+
+
+def a_pool_without_descriptors():
+    filled(0)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        with no_descriptors_left():
+            unopened = pool.apply_async(filled, (1,)).get(20)
+        assert "ulimit -n" in repr(unopened) and "ulimit -n" in refusal(lambda: unopened.shape)
+        assert "ulimit -n" in refusal(sw.view, unopened)
+        assert holds(pool.apply_async(filled, (2,)).get(20), 2)
+        assert "ulimit -n" in refusal(pool.apply_async(sw.view, (unopened,)).get, 20)
+
+
+def a_queue_without_descriptors():
+    queue, shared = multiprocessing.get_context("fork").Queue(), filled(1)
+    with no_descriptors_left():
+        queue.put(shared)
+        assert "cannot be sent" in refusal(queue.get, True, 20)
+    queue.put(shared)
+    assert holds(queue.get(timeout=20), 1)
+
+
+def a_program_that_closes_every_descriptor():
+    old = filled(1)
+    number = _segments.holding(old).file.descriptor.fileno()
+    with tempfile.TemporaryFile(buffering=0) as own:
+        own.write(b"x" * 10_000)
+        os.dup2(own.fileno(), number)
+        assert holds(filled(2), 2) and holds(old, 1)
+        del old
+        assert os.pread(number, 20_000, 0) == b"x" * 10_000
+
+
+def a_child_keeps_what_it_inherited():
+    context = multiprocessing.get_context("fork")
+    here, there = context.Pipe()
+    inherited = [filled(1)]
+
+    def look():
+        there.recv()
+        own = filled(2)
+        there.send(bool(holds(inherited[0], 1) and holds(own, 2)))
+
+    child = context.Process(target=look, daemon=True)
+    child.start()
+    inherited.clear()
+    later = filled(3)
+    here.send(None)
+    assert here.recv() and holds(later, 3)
 
 
 def _collate(indices):

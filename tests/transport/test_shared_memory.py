@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import errno
 import gc
+import mmap
 import os
 import pickle
 import socket
@@ -19,8 +20,9 @@ from hypothesis import strategies as st
 from shared_scenarios import eventually
 
 import strideway as sw
+from strideway import _core
 from strideway._model import dtypes
-from strideway.transport import _loans, _segments, _system
+from strideway.transport import _files, _loans, _segments, _system
 
 from support import address, assert_same, each, frozen, needs, own, ramp, torch, values
 
@@ -32,6 +34,7 @@ def _system_in_use(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "posix":
             patch.setattr(_system, "LINUX", False)
+        patch.setattr(_segments, "_allocator", _files.Allocator())
         patch.setattr(_loans, "_lender", lender := _loans._Lender())
         yield
         lender.finish()
@@ -44,7 +47,7 @@ def segment_of(tensor):
 def sent(x):
     """As another process would get it: in a mapping of its own."""
     message = ForkingPickler.dumps(x)
-    _segments._mapped.by_name.clear()
+    _segments._mapped.by_place.clear()
     return pickle.loads(message)
 
 
@@ -162,16 +165,69 @@ def test_other_tensors_cross_by_value():
 def test_the_mapping_lasts_as_long_as_a_view_and_no_longer(framework):
     received = sent(sw.to_shared_memory(ramp(5000)))
     segment, view = segment_of(received), sw.convert(received, framework)
-    descriptor = segment().descriptor
-    file = os.fstat(descriptor)
     del received
     gc.collect(0)
     assert segment() is not None
     assert values(view).sum() == ramp(5000).sum()
     del view
     eventually(lambda: segment() is None)
-    with pytest.raises((OSError, AssertionError)):
-        assert os.path.samestat(os.fstat(descriptor), file)
+
+
+def held_by(file):
+    return os.fstat(file.descriptor.fileno()).st_blocks * 512
+
+
+def test_small_tensors_share_a_file_and_each_is_freed_by_its_last_user():
+    if not (_system.LINUX and _files.can_count_users()):
+        pytest.skip("the pages stay as long as the file")
+    _segments._allocator.forget()
+    size = 16 * mmap.PAGESIZE
+    shared = [sw.to_shared_memory(np.full(size, value, "uint8")) for value in (1, 2, 3)]
+    (file,) = {_segments.holding(each).file for each in shared}
+    received, senders = sent(shared[1]), segment_of(shared[1])
+    del shared[1]
+    eventually(lambda: senders() is None)
+    assert held_by(file) == 3 * size and set(bytes(received)) == {2}
+    del received
+    assert held_by(file) == 2 * size
+    assert [set(bytes(each)) for each in shared] == [{1}, {3}]
+
+
+def test_a_file_is_bounded_and_a_large_tensor_has_its_own(monkeypatch):
+    for name in "COUNTED_CAPACITY", "UNCOUNTED_CAPACITY":
+        monkeypatch.setattr(_files, name, 8 * mmap.PAGESIZE)
+    _segments._allocator.forget()
+    small = [sw.to_shared_memory(ramp(3)) for _ in range(17)]
+    assert len({_segments.holding(each).file for each in small}) == 3
+    large = sw.to_shared_memory(ramp(mmap.PAGESIZE))
+    file = weakref.ref(_segments.holding(large).file)
+    del large
+    assert file() is None
+
+
+def test_the_sender_keeps_a_loan_until_it_is_acknowledged():
+    shared = sw.to_shared_memory(ramp(10))
+    segment, ticket = segment_of(shared), _loans.lend(_segments.holding(shared))
+    del shared
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(ticket.address)
+        connection.sendall(b"+" + ticket.secret)
+        _core.receive_descriptor(connection)
+        sent(sw.to_shared_memory(ramp(3)))  # the sender has gone on to others
+        assert segment() is not None
+        connection.sendall(b"=")
+        assert connection.recv(1) == b"="
+    eventually(lambda: segment() is None)
+
+
+def test_a_sender_that_goes_before_it_confirms_is_an_error(monkeypatch):
+    def send(connection, data, *rest, send=_system.send):
+        if data != b"=" or connection not in _loans._lender._callers:
+            send(connection, data, *rest)
+
+    monkeypatch.setattr(_system, "send", send)
+    with pytest.raises(sw.ConversionError, match="has ended"):
+        sent(sw.to_shared_memory(ramp(3)))
 
 
 def test_a_message_holds_the_memory_until_it_is_opened():
@@ -209,7 +265,7 @@ def test_short_writes_are_continued(monkeypatch):
 
 def test_the_file_has_no_path_and_is_the_users_alone():
     received = sent(sw.to_shared_memory(ramp(10)))
-    descriptor = _segments.holding(received).descriptor
+    descriptor = _segments.holding(received).file.descriptor.fileno()
     status = os.fstat(descriptor)
     assert (status.st_nlink, stat.S_IMODE(status.st_mode)) == (0, 0o600)
     assert not os.get_inheritable(descriptor)
@@ -217,7 +273,7 @@ def test_the_file_has_no_path_and_is_the_users_alone():
         with pytest.raises(PermissionError):
             os.ftruncate(descriptor, 0)
     else:
-        directory = os.path.dirname(_loans._lender._address)
+        directory = os.path.dirname(_loans._lender.address)
         assert stat.S_IMODE(os.stat(directory).st_mode) == 0o700
 
 
@@ -225,16 +281,16 @@ def test_the_sender_answers_only_its_own_user(monkeypatch):
     if not _system.LINUX:
         pytest.skip("the directory's permissions do this")
     shared = sw.to_shared_memory(ramp(10))
-    ticket = _loans.lend(_segments.holding(shared))
+    ticket, place = _loans.lend(_segments.holding(shared)), _segments.holding(shared).place
     with monkeypatch.context() as patch:
         patch.setattr(os, "geteuid", lambda user=os.geteuid(): user + 1)  # noqa: B008
         with pytest.raises(PermissionError, match="belongs to user"):
-            _loans.claim(ticket)
+            _loans.claim(ticket, place)
         with socket.socket(socket.AF_UNIX) as connection, pytest.raises(ConnectionError):
             connection.connect(ticket.address)
             connection.sendall(b"+" + ticket.secret)
-            _system.receive_descriptor(connection)
-    os.close(_loans.claim(ticket))
+            _core.receive_descriptor(connection)
+    assert bytes(_loans.claim(ticket, place).memory()) == bytes(shared)
 
 
 def test_a_stalled_receiver_holds_up_no_other():
@@ -243,7 +299,7 @@ def test_a_stalled_receiver_holds_up_no_other():
         stalled.connect(ticket.address)
         assert_same(np.asarray(sent(sw.to_shared_memory(ramp(3)))), ramp(3))
         stalled.sendall(b"+" + ticket.secret)
-        os.close(_system.receive_descriptor(stalled))
+        assert _core.receive_descriptor(stalled).fileno() > 0
 
 
 def test_more_than_the_machine_has_is_refused():
@@ -254,6 +310,7 @@ def test_more_than_the_machine_has_is_refused():
 
 @pytest.mark.parametrize("strided", [False, True])
 def test_a_full_file_system_is_an_error_that_holds_nothing(strided, monkeypatch):
+    sw.to_shared_memory(ramp(1))  # past what is tried at first use
     descriptors = []
 
     def refuse(descriptor, *_):
@@ -264,6 +321,7 @@ def test_a_full_file_system_is_an_error_that_holds_nothing(strided, monkeypatch)
     monkeypatch.setattr(os, "posix_fallocate", refuse, raising=False)
     with pytest.raises(sw.ConversionError, match="No space left") as caught:
         sw.to_shared_memory(ramp(4, 5).T if strided else ramp(4, 5))
+    _segments._allocator.forget()
     with pytest.raises(OSError, match="Bad file descriptor"):
         os.fstat(descriptors[0])
     assert caught.value.__cause__.errno == errno.ENOSPC
@@ -274,7 +332,8 @@ def test_linux_without_its_own_calls(monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
-    monkeypatch.setattr(_system._libc, "memfd_create", lambda *_: -1, raising=False)
+    monkeypatch.setattr(_core, "memory_file", refuse)
+    monkeypatch.setattr(_segments, "_allocator", _files.Allocator())
     monkeypatch.setattr(os, "posix_fallocate", refuse)
     assert_same(np.asarray(sent(sw.to_shared_memory(ramp(4, 5).T))), ramp(4, 5).T)
 

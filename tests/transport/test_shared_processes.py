@@ -50,10 +50,28 @@ def test_pools(run, method):
 
 @pytest.mark.parametrize("posix", ["", "1"], ids=["native", "posix"])
 @pytest.mark.parametrize(
-    "scenario", ["no_leak", "killed_sender", "unclaimed", "limits", "sender_without_descriptors"]
+    "scenario",
+    [
+        "no_leak",
+        "killed_sender",
+        "unclaimed",
+        "limits",
+        "sender_without_descriptors",
+        "more_tensors_than_descriptors",
+        "a_child_keeps_what_it_inherited",
+        "a_program_that_closes_every_descriptor",
+    ],
 )
 def test_scenario(run, scenario, posix):
     run(f"{scenario}()", posix)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    ["more_senders_than_descriptors", "a_pool_without_descriptors", "a_queue_without_descriptors"],
+)
+def test_running_out_is_no_hang(run, scenario):
+    run(f"{scenario}()")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the socket's file remains a while")

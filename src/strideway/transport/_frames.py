@@ -14,6 +14,7 @@ import cloudpickle
 from .. import _core
 from .._convert.trees.containers import container_of
 from .._errors import type_name
+from .._process.signals import reraise_interrupt
 from . import _reducers
 
 _MOST_SEARCHED = 256  # of a container's items, so that a long list of numbers costs nothing
@@ -66,7 +67,8 @@ def _frames_of(x: Any) -> list[memoryview] | None:
     buffers: list[pickle.PickleBuffer] = []
     try:
         _Pickler(file, protocol=5, buffer_callback=buffers.append).dump(x)
-    except Exception:  # Dask has other ways, and its own words for what cannot be sent
+    except Exception as error:  # Dask has other ways, and its own words for what cannot be sent
+        reraise_interrupt(error)
         return None
     # Dask reads the first frame that is not `bytes` together with the message's header, at any
     # address. That is this one, so each tensor gets a buffer to itself.

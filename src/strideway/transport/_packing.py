@@ -13,8 +13,9 @@ from .._core import Tensor
 from .._errors import ConversionError, Reason, TooLargeError, error_from
 from .._model import dtypes
 from .._model.views import StridedView
+from .._process.signals import reraise_interrupt
 from .._tensor.pickling import alignment, bytes_of, relabelled
-from . import _handles, _system  # noqa: F401 (importing _handles teaches multiprocessing)
+from . import _handles, _segments, _system  # noqa: F401 (importing _handles teaches multiprocessing)
 from ._segments import Segment
 
 
@@ -49,9 +50,10 @@ def _copies_of(sources: list[Tensor]) -> list[Tensor]:
     if not size:
         return [_core.convert(source, "strideway", copy=True) for source in sources]
     try:
-        segment = Segment(_system.create(size), size, step)
+        segment = _segments.create(size, step)
         return [_copy(*each, segment) for each in zip(sources, offsets, strict=True)]
     except OSError as error:
+        reraise_interrupt(error)
         # The traceback would keep the memory, just when the caller needs it back.
         segment = None
         raise _no_room(size, error) from error.with_traceback(None)
@@ -60,10 +62,12 @@ def _copies_of(sources: list[Tensor]) -> list[Tensor]:
 def _copy(source: Tensor, offset: int, segment: Segment) -> Tensor:
     """A store into a page that the system cannot supply is a SIGBUS, where a write is an error."""
     copy = relabelled(segment.memory(), dtypes.BY_NAME[source.dtype], source.shape, offset=offset)
+    assert segment.file
+    descriptor, start = segment.file.descriptor.fileno(), segment.place.offset + offset
     if StridedView.of(source).is_row_major:
-        _system.write(segment.descriptor, bytes_of(source), offset)
+        _system.write(descriptor, bytes_of(source), start)
     else:
-        _system.reserve(segment.descriptor, offset, source.nbytes)
+        _system.reserve(descriptor, start, source.nbytes)
         _core.copy_into(copy, source, None)
     return copy
 
@@ -71,7 +75,7 @@ def _copy(source: Tensor, offset: int, segment: Segment) -> Tensor:
 def _no_room(size: int, error: OSError) -> ConversionError:
     message = f"{size} bytes of shared memory could not be had ({error.strerror})"
     if error.errno in (errno.EMFILE, errno.ENFILE):
-        fix = "share many tensors in one call, as a tree, or raise `ulimit -n`"
+        fix = "close files that are no longer needed, or raise `ulimit -n`"
         return error_from(ConversionError, [Reason("shared-memory", message, fix)])
-    fix = "share less at a time, or let go of shared tensors that are no longer needed"
+    fix = "share less at a time or many small tensors as one tree, or drop those no longer needed"
     return error_from(TooLargeError, [Reason("shared-memory", message, fix)])

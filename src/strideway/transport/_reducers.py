@@ -14,6 +14,7 @@ from typing import Any
 from .. import _core
 from .._errors import ConversionError
 from .._model import dtypes
+from .._process.signals import reraise_interrupt
 
 Reduced = tuple[Any, ...]
 Stored = tuple[Any, ...]  # the arguments of a pickled Tensor
@@ -124,7 +125,8 @@ def _can_weaken() -> bool:
     try:
         array = _weakened(_core.convert(memoryview(bytes(4)).cast("f"), "jax"))
         return bool(array.weak_type) and import_module("jax.dtypes").result_type(array, "e") == "e"
-    except Exception:  # a private entry point can change in any way
+    except Exception as error:  # a private entry point can change in any way
+        reraise_interrupt(error)
         return False
 
 

@@ -25,6 +25,7 @@ except ImportError as error:
 
 from .. import _core
 from .._model import dtypes
+from .._process.signals import reraise_interrupt
 from .._tensor.pickling import alignment
 from . import _frames, _reducers
 
@@ -95,7 +96,8 @@ def _receive_aligned() -> None:
         sample = standard(3)
         if (type(sample), sample.shape, sample.format) != (memoryview, (3,), "B"):
             return
-    except Exception:  # a private entry point can change in any way
+    except Exception as error:  # a private entry point can change in any way
+        reraise_interrupt(error)
         return
 
     def host_array(n: int) -> Any:
