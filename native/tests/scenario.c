@@ -247,6 +247,7 @@ static outcome check_copy(input *in, batch *work, int layouts) {
 
     // The destinations touch an end of the room, or start anywhere in a cache line.
     const unsigned place = take(in), threads = take(in) % 8 / 3 + 1;
+    const bool uncached = take(in) & 1;
     const int64_t watched = work->span + 3 * CANARY_BYTES;
     char *start = place % 4 == 0 ? room + ROOM - watched : room;
     const int64_t offset = place % 4 == 0 ? 3 * CANARY_BYTES
@@ -273,6 +274,7 @@ static outcome check_copy(input *in, batch *work, int layouts) {
             sw_copy_prepare(&job, work->items, work->count, writes ? SW_COPY_WRITE : SW_COPY_CHECK,
                             1);
             job.threads = (int)threads;
+            job.uncached = uncached;
             CHECK(sw_copy(&job) == (fits ? SW_COPY_DONE : SW_COPY_OVERFLOW));
             CHECK(fits || job.failed == fitting);
         }

@@ -1,6 +1,5 @@
 #include "copy.h"
 #include "dispatch.h"
-
 #include "tiles.h"
 
 bool sw_booleans_are_canonical(const sw_view *view) {
@@ -9,11 +8,11 @@ bool sw_booleans_are_canonical(const sw_view *view) {
         return kernels->check_booleans(NULL, view->data, view->count, NULL);
 
     // A copy to nowhere, whose one step fails on a byte above 1.
-    _Alignas(64) char staging[SW_SMALL_STAGING];
+    _Alignas(SW_LINE) char scratch[SW_SMALL_SCRATCH];
     sw_tiles tiles; // large, and set field by field
+    tiles.space = (sw_workspace){kernels, false, scratch, sizeof scratch};
     tiles.cast = (sw_cast){1, 1, .steps = 1, .step = {{kernels->check_booleans, NULL, 1}}};
-    tiles.staging = staging;
-    tiles.staging_size = sizeof staging;
-    sw_tiles_prepare(&tiles, kernels, view, NULL);
-    return sw_tiles_copy(&tiles, staging, view->data, 0, tiles.count);
+    tiles.writes = false;
+    sw_tiling_prepare(&tiles.tiling, &tiles.space, view, NULL, true);
+    return sw_tiles_copy(&tiles, view->data, view->data, 0, tiles.tiling.tiles);
 }

@@ -14,6 +14,8 @@ enum {
     BYTES_PER_WOKEN_THREAD = 512 << 10, // less takes no longer than the waking
     BYTES_PER_THREAD = 96 << 10,        // that is awake; twice as much in the faster row-major case
     BYTES_PER_GRAIN = 64 << 10,
+    GRAINS_PER_THREAD = 128,
+    SMALLEST_UNCACHED = 16 << 20,
 };
 
 // What one thread keeps from stretch to stretch.
@@ -64,7 +66,7 @@ void sw_copy_prepare(sw_copy_job *job, const sw_copy_item *items, int64_t count,
     *job = (sw_copy_job){.items = items,
                          .count = count,
                          .mode = mode,
-                         .bytes = bytes,
+                         .bytes = bytes, .uncached = bytes >= SMALLEST_UNCACHED,
                          .threads = threads_for(bytes, strided, thread_limit)};
 }
 
@@ -83,10 +85,9 @@ static void plan(const copier *self, seat *mine, const sw_copy_item *item) {
     if (before && before->pending == item->pending && same_layout(before->source, item->source) &&
         same_layout(before->destination, item->destination))
         return;
-    sw_cast_prepare(&mine->tiles.cast, self->kernels, item->source->dtype, item->pending,
-                    item->destination->dtype);
-    sw_tiles_prepare(&mine->tiles, self->kernels, item->source,
-                     self->job->mode == SW_COPY_WRITE ? item->destination : NULL);
+    sw_tiles *tiles = &mine->tiles;
+    sw_cast_prepare(&tiles->cast, self->kernels, item->source->dtype, item->pending, item->destination->dtype);
+    sw_tiling_prepare(&tiles->tiling, &tiles->space, item->source, tiles->writes ? item->destination : NULL, tiles->cast.steps);
 }
 
 // The tile that `byte` of an item's `bytes` falls to.
@@ -94,10 +95,8 @@ static int64_t tile_at(int64_t byte, int64_t bytes, int64_t tiles) {
     return byte <= 0 ? 0 : byte >= bytes ? tiles : (int64_t)((__int128)byte * tiles / bytes);
 }
 
-static void copy_stretch(void *context, int number, int64_t begin, int64_t end) {
-    copier *self = context;
+static void copy_items(copier *self, seat *mine, int64_t begin, int64_t end) {
     const sw_copy_job *job = self->job;
-    seat *mine = &self->seats[number];
     if (begin < mine->start) mine->item = mine->start = 0;
     for (int64_t bytes; mine->start < end; mine->start += bytes, mine->item++) {
         if (mine->item >= atomic_load_explicit(&self->failed, memory_order_relaxed)) return;
@@ -106,7 +105,7 @@ static void copy_stretch(void *context, int number, int64_t begin, int64_t end) 
         if (!bytes || mine->start + bytes <= begin) continue;
 
         plan(self, mine, item);
-        const int64_t tiles = mine->tiles.count;
+        const int64_t tiles = mine->tiles.tiling.tiles;
         if (!sw_tiles_copy(&mine->tiles, item->destination->data + item->offset, item->source->data,
                            tile_at(begin - mine->start, bytes, tiles),
                            tile_at(end - mine->start, bytes, tiles))) {
@@ -118,6 +117,12 @@ static void copy_stretch(void *context, int number, int64_t begin, int64_t end) 
         }
         if (mine->start + bytes > end) return;
     }
+}
+
+static void copy_stretch(void *context, int number, int64_t begin, int64_t end) {
+    copier *self = context;
+    copy_items(self, &self->seats[number], begin, end);
+    if (self->job->uncached && self->kernels->stream) self->kernels->end_streaming();
 }
 
 __attribute__((cold)) static void name_offender(const copier *self) {
@@ -137,16 +142,34 @@ __attribute__((cold)) static void name_offender(const copier *self) {
     sw_cast_run(&widen, (char *)&job->offender, finder->tiles.offender, 1);
 }
 
-static sw_copy_status run(sw_copy_job *job, seat *seats, char *staging, int64_t staging_size) {
+static void touch_pages(void *start, int number, int64_t begin, int64_t end) {
+    (void)number;
+    for (int64_t page = begin; page < end; page++)
+        ((volatile char *)start)[page * SW_HUGE_PAGE] = 0;
+}
+
+// A permutation's threads all write all over the destination. If its pages are new, each thread
+// would clear the same one, and the clearing would flush the caches in the middle of a tile.
+static void fault_in(const sw_copy_job *job, const sw_copy_item *item) {
+    const sw_view *to = item->destination;
+    const int64_t bytes = sw_view_nbytes(to);
+    if (bytes < SMALLEST_UNCACHED || !is_strided(item) || to->high - to->low != (uintptr_t)bytes) return;
+    sw_parallel_for(touch_pages, (char *)to->low + item->offset, (bytes - 1) / SW_HUGE_PAGE + 1, 1, job->threads);
+}
+
+static sw_copy_status run(sw_copy_job *job, seat *seats, char *scratch, int64_t size) {
     copier self = {job, sw_active_kernels(), seats, job->count};
     for (int i = 0; i < job->threads; i++) {
         seats[i].item = seats[i].start = 0;
         seats[i].planned = NULL;
         seats[i].failed = job->count;
-        seats[i].tiles.staging = staging + i * staging_size;
-        seats[i].tiles.staging_size = staging_size;
+        seats[i].tiles.space = (sw_workspace){self.kernels, job->uncached, scratch + i * size, size};
+        seats[i].tiles.writes = job->mode == SW_COPY_WRITE;
     }
-    sw_parallel_for(copy_stretch, &self, job->bytes, BYTES_PER_GRAIN, job->threads);
+    for (int64_t i = 0; job->uncached && job->mode == SW_COPY_WRITE && i < job->count; i++)
+        fault_in(job, &job->items[i]);
+    const int64_t grain = job->bytes / (GRAINS_PER_THREAD * job->threads);
+    sw_parallel_for(copy_stretch, &self, job->bytes, grain > BYTES_PER_GRAIN ? grain : BYTES_PER_GRAIN, job->threads);
     if (self.failed == job->count) return SW_COPY_DONE;
     name_offender(&self);
     return SW_COPY_OVERFLOW;
@@ -155,7 +178,7 @@ static sw_copy_status run(sw_copy_job *job, seat *seats, char *staging, int64_t 
 // The commonest job needs no plan. If it fails, the long way round says why.
 static bool copy_at_once(const sw_copy_job *job) {
     const sw_copy_item *item = job->items;
-    if (job->count > 1 || job->threads > 1 || job->mode != SW_COPY_WRITE || is_strided(item))
+    if (job->count > 1 || job->threads > 1 || job->uncached || job->mode != SW_COPY_WRITE || is_strided(item))
         return false;
     sw_cast cast;
     sw_cast_prepare(&cast, sw_active_kernels(), item->source->dtype, item->pending,
@@ -166,16 +189,16 @@ static bool copy_at_once(const sw_copy_job *job) {
 
 sw_copy_status sw_copy(sw_copy_job *job) {
     if (job->bytes == 0 || copy_at_once(job)) return SW_COPY_DONE;
-    if (job->threads == 1 && job->bytes <= SW_SMALL_STAGING) {
+    if (job->threads == 1 && !job->uncached && job->bytes <= SW_SMALL_SCRATCH) {
         seat only;
-        _Alignas(64) char staging[SW_SMALL_STAGING];
-        return run(job, &only, staging, sizeof staging);
+        _Alignas(64) char small[SW_SMALL_SCRATCH];
+        return run(job, &only, small, sizeof small);
     }
     sw_block scratch;
-    if (!sw_block_allocate(&scratch, job->threads * (sizeof(seat) + SW_STAGING), 64, false))
+    if (!sw_block_allocate(&scratch, job->threads * (sizeof(seat) + SW_SCRATCH), 64, false))
         return SW_COPY_NO_MEMORY;
     seat *seats = scratch.data;
-    const sw_copy_status status = run(job, seats, (char *)(seats + job->threads), SW_STAGING);
+    const sw_copy_status status = run(job, seats, (char *)(seats + job->threads), SW_SCRATCH);
     sw_block_free(&scratch);
     return status;
 }

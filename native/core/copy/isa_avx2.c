@@ -22,12 +22,24 @@ static inline vector load(const char *from) {
     return _mm256_loadu_si256((const __m256i_u *)from);
 }
 
-static inline vector load_lanes(const char *from, int64_t apart) {
-    return _mm256_set_m128i(load_window(from + apart), load_window(from));
+static inline vector load_lanes(const char *low, const char *high) {
+    return _mm256_set_m128i(load_window(high), load_window(low));
 }
 
 static inline void store(char *to, vector items) {
     _mm256_storeu_si256((__m256i_u *)to, items);
+}
+
+#define STREAMS
+
+static inline void stream_line(char *to, const char *from) {
+    const vector low = load(from), high = load(from + 32);
+    _mm256_stream_si256((vector *)to, low);
+    _mm256_stream_si256((vector *)(to + 32), high);
+}
+
+static void end_streaming(void) {
+    _mm_sfence();
 }
 
 #define ZIP(half, a, b, size)                                                                      \

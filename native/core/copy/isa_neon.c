@@ -16,7 +16,8 @@ static inline void store_window(char *to, window bytes) {
 
 #define pick vqtbl1q_u8
 #define merge vorrq_u8
-#define load_lanes(from, apart) load_window(from)
+#define load_lanes(low, high) load_window(low)
+#define load load_window
 #define store store_window
 
 #define ZIP_AS(half, bits, a, b)                                                                   \

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "../dtype.h"
+#include "prefetch.h"
 
 enum { SW_WINDOW = 16, SW_MAX_WINDOWS = 4 };
 
@@ -26,6 +27,7 @@ typedef struct {
 typedef struct {
     sw_cell cell;
     int64_t row_stride, column_stride;
+    const int64_t *column_offsets; // of a panel, in place of the stride
     sw_shuffle shuffle;
 } sw_pattern;
 
@@ -43,6 +45,13 @@ typedef struct {
     sw_move gather;    // any pattern
     sw_move shuffle;   // the pattern has a shuffle; NULL without vector instructions
     sw_move transpose; // the source's columns are contiguous, either way, in 1 to 16-byte cells
+    // A move for a strip of a panel. It may write up to a line past the last row.
+    void (*strip)(char *to, int64_t pitch, const char *from, int64_t rows, int64_t columns,
+                  const sw_pattern *pattern, sw_prefetcher *ahead);
+    // memcpy by stores that bypass the caches, which other threads see after `end_streaming`. Both
+    // are NULL without such stores.
+    void (*stream)(char *to, const char *from, int64_t bytes, sw_prefetcher *ahead);
+    void (*end_streaming)(void);
     void (*strided)(char *to, int64_t to_step, const char *from, int64_t step, int64_t count,
                     int64_t size);
 

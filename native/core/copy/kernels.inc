@@ -9,6 +9,7 @@
 #define INLINE static inline __attribute__((always_inline))
 
 #include "kernels_move.inc"
+#include "kernels_uncached.inc"
 #include "kernels_values.inc"
 
 const sw_kernels KERNEL_SET = {
@@ -17,6 +18,11 @@ const sw_kernels KERNEL_SET = {
     .gather = move_gather,
     .shuffle = move_shuffle,
     .transpose = move_transpose,
+    .strip = move_strip,
+#ifdef STREAMS
+    .stream = stream,
+    .end_streaming = end_streaming,
+#endif
     .strided = gather_run,
 
     .cast = {EACH_PAIR(LIST_CAST)},

@@ -1,10 +1,19 @@
 // Kernels that move bytes. Items are never touched as floats, so NaN payloads survive.
 //
 // A set with vector instructions defines LANES, the 16-byte lanes of its `vector`, and these:
-//   load_lanes(from, apart)   lane i from `from + i * apart`
-//   store(to, v)
+//   load_lanes(low, high)   each lane from its own address; a set with one lane ignores `high`
+//   load(from), store(to, v)
 //   zip_low, zip_high(a, b, size)   interleave, within each lane, items of `size` bytes
 //   window, load_window, store_window, pick(w, mask), merge(a, b)   16-byte table look-up
+
+// At least 32 bytes. Up to a few hundred, the call to memcpy would cost as much as they do.
+INLINE void copy_long(char *to, const char *from, int64_t bytes) {
+    for (int64_t at = 0; at < bytes - 32; at += 32) {
+        memcpy(to + at, from + at, 32);
+        __asm__ volatile("" ::: "memory"); // or the compiler turns the loop back into that call
+    }
+    memcpy(to + bytes - 32, from + bytes - 32, 32);
+}
 
 static void move_rows(char *to, int64_t pitch, const char *from, int64_t rows, int64_t columns,
                       const sw_pattern *pattern) {
@@ -14,16 +23,8 @@ static void move_rows(char *to, int64_t pitch, const char *from, int64_t rows, i
             memcpy(to + row * pitch, from + row * stride, bytes);
         return;
     }
-    // For short rows the call to memcpy would cost as much as the row.
-    for (int64_t row = 0; row < rows; row++) {
-        char *out = to + row * pitch;
-        const char *in = from + row * stride;
-        for (int64_t at = 0; at < bytes - 32; at += 32) {
-            memcpy(out + at, in + at, 32);
-            __asm__ volatile("" ::: "memory"); // or the compiler turns the loop back into that call
-        }
-        memcpy(out + bytes - 32, in + bytes - 32, 32);
-    }
+    for (int64_t row = 0; row < rows; row++)
+        copy_long(to + row * pitch, from + row * stride, bytes);
 }
 
 INLINE void gather_sized(char *restrict to, int64_t to_step, const char *restrict from,
@@ -118,13 +119,14 @@ static void move_shuffle(char *to, int64_t pitch, const char *from, int64_t rows
                 columns - done, pattern);
 }
 
-// Transposes n rows by LANES * n columns, n = 16 / size, by log2(n) perfect shuffles.
-INLINE void transpose_block(char *to, int64_t pitch, const char *from, int64_t across, int size) {
+// Transposes n rows by LANES * n columns, n = 16 / size, by log2(n) perfect shuffles. The
+// columns lie at `offsets`, or if that is NULL, `across` bytes apart.
+INLINE void transpose_block(char *to, int64_t pitch, const char *from, int64_t across, const int64_t *offsets, int size) {
     const int n = 16 / size;
     vector lines[16], zipped[16];
 #pragma GCC unroll 16
     for (int i = 0; i < n; i++)
-        lines[i] = load_lanes(from + i * across, n * across);
+        lines[i] = offsets ? load_lanes(from + offsets[i], from + offsets[i + n]) : load_lanes(from + i * across, from + (i + n) * across);
 #pragma GCC unroll 4
     for (int round = 1; round < n; round *= 2) {
 #pragma GCC unroll 8
@@ -154,7 +156,7 @@ INLINE void transpose_sized(char *to, int64_t pitch, const char *from, int64_t a
 #pragma GCC unroll 4
             for (int64_t part = 0; part < width; part += LANES * height)
                 transpose_block(to + row * pitch + (column + part) * size, pitch,
-                                from + (column + part) * across + row * size, across, size);
+                                from + (column + part) * across + row * size, across, NULL, size);
         }
     }
 }

@@ -2,16 +2,9 @@
 
 #include <string.h>
 
-enum { CHUNK = 2 << 10 };
+#include "strips.h"
 
-void sw_tiles_prepare(sw_tiles *tiles, const sw_kernels *kernels, const sw_view *source,
-                      const sw_view *destination) {
-    tiles->kernels = kernels;
-    tiles->writes = destination != NULL;
-    sw_tiling_prepare(&tiles->tiling, kernels, source, destination, tiles->cast.steps > 0,
-                      tiles->staging_size);
-    tiles->count = tiles->tiling.tiles;
-}
+enum { CHUNK = 2 << 10 };
 
 __attribute__((cold)) static bool keep_offender(sw_tiles *self, const char *from, int64_t count) {
     char ignored[16];
@@ -21,7 +14,7 @@ __attribute__((cold)) static bool keep_offender(sw_tiles *self, const char *from
     return false;
 }
 
-static bool cast_run(sw_tiles *self, char *to, const char *from, int64_t count) {
+bool sw_tiles_cast(sw_tiles *self, char *to, const char *from, int64_t count) {
     return sw_cast_run(&self->cast, to, from, count) || keep_offender(self, from, count);
 }
 
@@ -31,43 +24,71 @@ static bool scatter_run(sw_tiles *self, char *to, const char *from, int64_t cell
     const int64_t step = tiling->axes[tiling->ndim - 1].to_stride,
                   size = tiling->cell_items * self->cast.to_size;
     if (!self->cast.steps) {
-        self->kernels->strided(to, step, from, size, cells, size);
+        self->space.kernels->strided(to, step, from, size, cells, size);
         return true;
     }
     _Alignas(64) char results[CHUNK];
     for (int64_t done = 0, most = CHUNK / size; done < cells; done += most) {
         const int64_t count = cells - done < most ? cells - done : most;
-        if (!cast_run(self, results, from + done * tiling->pattern.cell.size,
+        if (!sw_tiles_cast(self, results, from + done * tiling->pattern.cell.size,
                       count * tiling->cell_items))
             return false;
         if (self->writes)
-            self->kernels->strided(to + done * step, step, results, size, count, size);
+            self->space.kernels->strided(to + done * step, step, results, size, count, size);
     }
     return true;
 }
 
-static bool copy_tile(sw_tiles *self, char *to, const char *from, int64_t rows, int64_t columns) {
-    const sw_tiling *tiling = &self->tiling;
-    const int64_t pitch = tiling->axes[tiling->row_axis].to_stride,
-                  step = tiling->axes[tiling->ndim - 1].to_stride;
-    int64_t from_pitch = tiling->pattern.row_stride;
-    if (tiling->staging_pitch) {
-        from_pitch = tiling->staging_pitch;
-        tiling->move(self->staging, from_pitch, from, rows, columns, &tiling->pattern);
-        from = self->staging;
-    } else if (!self->cast.steps && !tiling->scatters) {
-        tiling->move(to, pitch, from, rows, columns, &tiling->pattern);
+// Casts a chunk at a time, each ending on a line of the destination, and streams it from the cache.
+static bool stream_run(sw_tiles *self, char *to, const char *from, int64_t count, sw_prefetcher *ahead) {
+    const int64_t from_size = self->cast.from_size, size = self->cast.to_size;
+    if (!self->cast.steps) {
+        self->space.kernels->stream(to, from, count * size, ahead);
         return true;
     }
-    if (from_pitch == columns * tiling->pattern.cell.size &&
-        (!self->writes || pitch == columns * step)) {
-        columns *= rows;
-        rows = 1;
+    _Alignas(SW_LINE) char results[CHUNK];
+    for (int64_t part; count; count -= part, to += part * size, from += part * from_size) {
+        part = (CHUNK - (int64_t)((uintptr_t)to % SW_LINE)) / size;
+        if (part > count) part = count;
+        if (!sw_tiles_cast(self, results, from, part)) return false;
+        self->space.kernels->stream(to, results, part * size, ahead);
     }
-    for (int64_t row = 0; row < rows; row++, to += pitch, from += from_pitch) {
-        if (!(tiling->scatters ? scatter_run(self, to, from, columns)
-                               : cast_run(self, to, from, columns * tiling->cell_items)))
-            return false;
+    return true;
+}
+
+// Stores `cells` that lie side by side.
+static bool store_run(sw_tiles *self, char *to, const char *from, int64_t cells, sw_prefetcher *ahead) {
+    const int64_t count = cells * self->tiling.cell_items;
+    return self->tiling.scatters  ? scatter_run(self, to, from, cells)
+           : self->tiling.streams ? stream_run(self, to, from, count, ahead)
+                                  : sw_tiles_cast(self, to, from, count);
+}
+
+static bool copy_plain(sw_tiles *self, sw_tile this, const sw_tile *next) {
+    const sw_tiling *tiling = &self->tiling;
+    const int64_t pitch = tiling->axes[tiling->row_axis].to_stride,
+                  step = tiling->axes[tiling->column_axis].to_stride;
+    int64_t from_pitch = tiling->pattern.row_stride;
+    sw_prefetcher ahead = {0};
+    if (tiling->streams) {
+        const sw_footprint *runs = &tiling->footprint;
+        ahead = sw_prefetcher_for((uintptr_t)next->from, runs->offsets, runs->count, runs->length, this.rows * this.columns * step);
+    }
+    if (tiling->staging_pitch) {
+        from_pitch = tiling->staging_pitch;
+        tiling->move(self->space.scratch, from_pitch, this.from, this.rows, this.columns, &tiling->pattern);
+        this.from = self->space.scratch;
+    } else if (!self->cast.steps && !tiling->scatters && !tiling->streams) {
+        tiling->move(this.to, pitch, this.from, this.rows, this.columns, &tiling->pattern);
+        return true;
+    }
+    if (from_pitch == this.columns * tiling->pattern.cell.size && (!self->writes || pitch == this.columns * step)) {
+        this.columns *= this.rows;
+        this.rows = 1;
+    }
+    for (int64_t row = 0; row < this.rows; row++) {
+        const char *from = this.from + row * from_pitch;
+        if (!store_run(self, this.to + row * pitch, from, this.columns, &ahead)) return false;
     }
     return true;
 }
@@ -76,29 +97,35 @@ static int64_t block_at(const sw_axis *axis, int64_t position) {
     return axis->extent - position < axis->block ? axis->extent - position : axis->block;
 }
 
-bool sw_tiles_copy(sw_tiles *self, char *to, const char *from, int64_t begin, int64_t end) {
-    const sw_axis *axes = self->tiling.axes;
-    const int last = self->tiling.ndim - 1, row_axis = self->tiling.row_axis;
-    to += self->tiling.to_origin;
-    from += self->tiling.from_origin;
+static sw_tile tile_at(const sw_tiling *tiling, char *to, const char *from, const int64_t *position) {
+    const sw_axis *axes = tiling->axes;
+    int64_t from_offset = tiling->from_origin, to_offset = tiling->to_origin;
+    for (int i = 0; i < tiling->ndim; i++) {
+        from_offset += position[i] * axes[i].from_stride;
+        to_offset += position[i] * axes[i].to_stride;
+    }
+    const int64_t row = position[tiling->row_axis], column = position[tiling->column_axis];
+    return (sw_tile){to + to_offset, from + from_offset, block_at(&axes[tiling->row_axis], row),
+                     block_at(&axes[tiling->column_axis], column), row, column};
+}
 
+bool sw_tiles_copy(sw_tiles *self, char *to, const char *from, int64_t begin, int64_t end) {
+    const sw_tiling *tiling = &self->tiling;
+    const sw_axis *axes = tiling->axes;
     int64_t position[SW_MAX_RANK + 1], rest = begin;
-    for (int i = last; i >= 0; i--) {
+    for (int i = tiling->ndim; i--;) {
         position[i] = rest ? rest % axes[i].tiles * axes[i].block : 0;
         if (rest) rest /= axes[i].tiles;
     }
-    for (int64_t tile = begin; tile < end; tile++) {
-        int64_t from_offset = 0, to_offset = 0;
-        for (int i = 0; i <= last; i++) {
-            from_offset += position[i] * axes[i].from_stride;
-            to_offset += position[i] * axes[i].to_stride;
+    sw_tile next = tile_at(tiling, to, from, position);
+    for (int64_t number = begin; number < end; number++) {
+        const sw_tile this = next;
+        if (number + 1 < tiling->tiles) {
+            for (int i = tiling->ndim - 1; (position[i] += axes[i].block) >= axes[i].extent; i--)
+                position[i] = 0;
+            next = tile_at(tiling, to, from, position);
         }
-        if (!copy_tile(self, to + to_offset, from + from_offset,
-                       block_at(&axes[row_axis], position[row_axis]),
-                       block_at(&axes[last], position[last])))
-            return false;
-        for (int i = last; i >= 0 && (position[i] += axes[i].block) >= axes[i].extent; i--)
-            position[i] = 0;
+        if (!(tiling->panel.strip ? sw_copy_panel(self, &this, &next, number > begin) : copy_plain(self, this, &next))) return false;
     }
     return true;
 }
