@@ -1,4 +1,4 @@
-add_library(scenario OBJECT scenario.c)
+add_library(scenario OBJECT scenario.c permutation.c)
 target_link_libraries(scenario PUBLIC core)
 
 foreach(name copy memory threads)

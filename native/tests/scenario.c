@@ -8,13 +8,10 @@
 #include "core/copy/copy.h"
 #include "core/copy/dispatch.h"
 #include "core/platform.h"
+#include "input.h"
 
 enum { MOST_ELEMENTS = 1 << 15, ROOM = 2 << 20, CANARY = 0xA5, CANARY_BYTES = 128 };
 enum { MOST_LAYOUTS = 3, MOST_REPEATS = 3, MOST_ITEMS = MOST_LAYOUTS * MOST_REPEATS };
-
-typedef struct {
-    const uint8_t *next, *end;
-} input;
 
 typedef struct {
     sw_view view;
@@ -27,10 +24,6 @@ typedef struct {
     int count;
     int64_t span; // of all the destinations, which lie end to end
 } batch;
-
-static unsigned take(input *in) {
-    return in->next < in->end ? *in->next++ : 0;
-}
 
 // Mostly `usual`; now and then near a power of two, where arithmetic breaks.
 static int64_t or_wild(input *in, int64_t usual) {

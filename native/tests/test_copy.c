@@ -6,9 +6,10 @@
 #include "core/copy/cast.h"
 #include "core/copy/copy.h"
 #include "core/copy/dispatch.h"
+#include "permutation.h"
 #include "scenario.h"
 
-enum { SCENARIOS = 10000, RUN = 16 };
+enum { SCENARIOS = 10000, PERMUTATIONS = 400, RUN = 16 };
 
 // Noise nearly always overflows a narrow float, so these are tried around every float16.
 static void check_rounding(const sw_kernels *kernels, sw_dtype dtype) {
@@ -77,8 +78,11 @@ int main(void) {
             words[word] = next_random(&state);
         seen[play_scenario((uint8_t *)words, sizeof words)]++;
     }
-    for (int i = 0; sw_kernel_name(i); i++)
+    for (int i = 0; sw_kernel_name(i); i++) {
+        CHECK(sw_use_kernel(sw_kernel_name(i)));
+        play_permutations(i, i ? PERMUTATIONS / 8 : PERMUTATIONS);
         printf("kernel: %s\n", sw_kernel_name(i));
+    }
     printf("%d copied, %d overflowed, %d rejected\n", seen[COPIED], seen[OVERFLOWED],
            seen[REJECTED]);
     CHECK(seen[COPIED] > SCENARIOS / 2 && seen[OVERFLOWED] > 100 && seen[REJECTED] > 100);

@@ -1,11 +1,15 @@
-// The pool, the allocator and the release queue, used from several threads at once.
+// The pool, the engine, the allocator and the release queue, used from several threads at once,
+// and in children that are forked meanwhile.
 #include <stdatomic.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "check.h"
 #include "core/memory.h"
 #include "core/platform.h"
 #include "core/pool.h"
 #include "core/queue.h"
+#include "permutation.h"
 
 enum { CALLERS = 4, TURNS = 300, ITEMS = 1000, SEATS = 5 };
 
@@ -29,13 +33,15 @@ static void drain(void) {
     }
 }
 
-static void *call(void *unused) {
+static void *call(void *number) {
     for (int turn = 0; turn < TURNS; turn++) {
         tally counts = {0};
         const int count = turn * 37 % ITEMS;
         sw_parallel_for(visit, &counts, count, turn % 7 + 1, turn % SEATS + 1);
         for (int item = 0; item < ITEMS; item++)
             CHECK(counts.visits[item] == (item < count));
+
+        if (turn % 20 == 0) play_permutations((uintptr_t)number * TURNS + turn, 1);
 
         sw_block block;
         CHECK(sw_block_allocate(&block, (size_t)(turn % 2 + 1) << 20, 64, false));
@@ -46,14 +52,39 @@ static void *call(void *unused) {
         CHECK(*(int *)block.data == turn);
         sw_block_free(&block);
     }
-    return unused;
+    return NULL;
+}
+
+// ThreadSanitizer, and the emulator that runs the static build, cannot follow a threaded fork, and
+// AddressSanitizer's malloc may be locked in the child.
+#ifdef SW_POSIX_ONLY
+enum { FORKS = 20 };
+#else
+enum { FORKS = 0 };
+#endif
+
+static void work_in_a_child(int seed) {
+    const pid_t child = fork();
+    if (!child) {
+        alarm(60);
+        sw_block block;
+        CHECK(sw_block_allocate(&block, 1 << 20, 64, false));
+        *(int *)block.data = seed;
+        sw_block_free(&block);
+        play_permutations(seed, 2);
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
 int main(void) {
     sw_queue_open(drain);
     pthread_t callers[CALLERS];
     for (int i = 0; i < CALLERS; i++)
-        CHECK(!pthread_create(&callers[i], NULL, call, NULL));
+        CHECK(!pthread_create(&callers[i], NULL, call, (void *)(uintptr_t)i));
+    for (int i = 0; i < FORKS; i++)
+        work_in_a_child(i);
     for (int i = 0; i < CALLERS; i++)
         pthread_join(callers[i], NULL);
     for (int waits = 0; released < CALLERS * TURNS; waits++) {

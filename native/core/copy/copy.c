@@ -66,7 +66,8 @@ void sw_copy_prepare(sw_copy_job *job, const sw_copy_item *items, int64_t count,
     *job = (sw_copy_job){.items = items,
                          .count = count,
                          .mode = mode,
-                         .bytes = bytes, .uncached = bytes >= SMALLEST_UNCACHED,
+                         .bytes = bytes,
+                         .uncached = bytes >= SMALLEST_UNCACHED,
                          .threads = threads_for(bytes, strided, thread_limit)};
 }
 
@@ -86,8 +87,10 @@ static void plan(const copier *self, seat *mine, const sw_copy_item *item) {
         same_layout(before->destination, item->destination))
         return;
     sw_tiles *tiles = &mine->tiles;
-    sw_cast_prepare(&tiles->cast, self->kernels, item->source->dtype, item->pending, item->destination->dtype);
-    sw_tiling_prepare(&tiles->tiling, &tiles->space, item->source, tiles->writes ? item->destination : NULL, tiles->cast.steps);
+    sw_cast_prepare(&tiles->cast, self->kernels, item->source->dtype, item->pending,
+                    item->destination->dtype);
+    sw_tiling_prepare(&tiles->tiling, &tiles->space, item->source,
+                      tiles->writes ? item->destination : NULL, tiles->cast.steps);
 }
 
 // The tile that `byte` of an item's `bytes` falls to.
@@ -153,8 +156,10 @@ static void touch_pages(void *start, int number, int64_t begin, int64_t end) {
 static void fault_in(const sw_copy_job *job, const sw_copy_item *item) {
     const sw_view *to = item->destination;
     const int64_t bytes = sw_view_nbytes(to);
-    if (bytes < SMALLEST_UNCACHED || !is_strided(item) || to->high - to->low != (uintptr_t)bytes) return;
-    sw_parallel_for(touch_pages, (char *)to->low + item->offset, (bytes - 1) / SW_HUGE_PAGE + 1, 1, job->threads);
+    if (bytes < SMALLEST_UNCACHED || !is_strided(item) || to->high - to->low != (uintptr_t)bytes)
+        return;
+    sw_parallel_for(touch_pages, (char *)to->low + item->offset, (bytes - 1) / SW_HUGE_PAGE + 1, 1,
+                    job->threads);
 }
 
 static sw_copy_status run(sw_copy_job *job, seat *seats, char *scratch, int64_t size) {
@@ -163,13 +168,15 @@ static sw_copy_status run(sw_copy_job *job, seat *seats, char *scratch, int64_t 
         seats[i].item = seats[i].start = 0;
         seats[i].planned = NULL;
         seats[i].failed = job->count;
-        seats[i].tiles.space = (sw_workspace){self.kernels, job->uncached, scratch + i * size, size};
+        seats[i].tiles.space =
+            (sw_workspace){self.kernels, job->uncached, scratch + i * size, size};
         seats[i].tiles.writes = job->mode == SW_COPY_WRITE;
     }
     for (int64_t i = 0; job->uncached && job->mode == SW_COPY_WRITE && i < job->count; i++)
         fault_in(job, &job->items[i]);
     const int64_t grain = job->bytes / (GRAINS_PER_THREAD * job->threads);
-    sw_parallel_for(copy_stretch, &self, job->bytes, grain > BYTES_PER_GRAIN ? grain : BYTES_PER_GRAIN, job->threads);
+    sw_parallel_for(copy_stretch, &self, job->bytes,
+                    grain > BYTES_PER_GRAIN ? grain : BYTES_PER_GRAIN, job->threads);
     if (self.failed == job->count) return SW_COPY_DONE;
     name_offender(&self);
     return SW_COPY_OVERFLOW;
@@ -178,7 +185,8 @@ static sw_copy_status run(sw_copy_job *job, seat *seats, char *scratch, int64_t 
 // The commonest job needs no plan. If it fails, the long way round says why.
 static bool copy_at_once(const sw_copy_job *job) {
     const sw_copy_item *item = job->items;
-    if (job->count > 1 || job->threads > 1 || job->uncached || job->mode != SW_COPY_WRITE || is_strided(item))
+    if (job->count > 1 || job->threads > 1 || job->uncached || job->mode != SW_COPY_WRITE ||
+        is_strided(item))
         return false;
     sw_cast cast;
     sw_cast_prepare(&cast, sw_active_kernels(), item->source->dtype, item->pending,

@@ -24,7 +24,8 @@ typedef struct {
     sw_copy_mode mode;
     int64_t bytes; // of work: for each item that needs any, the larger of its two sides
     int threads;
-    bool uncached; // the destinations are not in the caches, and there is no use in leaving them there
+    bool uncached; // the destinations are not in the caches, and there is no use in leaving them
+                   // there
 
     // After SW_COPY_OVERFLOW: the first item that failed, and an element that its destination
     // cannot hold, widened to `offender_dtype`, which is int64, uint64, float64 or complex128.

@@ -121,12 +121,14 @@ static void move_shuffle(char *to, int64_t pitch, const char *from, int64_t rows
 
 // Transposes n rows by LANES * n columns, n = 16 / size, by log2(n) perfect shuffles. The
 // columns lie at `offsets`, or if that is NULL, `across` bytes apart.
-INLINE void transpose_block(char *to, int64_t pitch, const char *from, int64_t across, const int64_t *offsets, int size) {
+INLINE void transpose_block(char *to, int64_t pitch, const char *from, int64_t across,
+                            const int64_t *offsets, int size) {
     const int n = 16 / size;
     vector lines[16], zipped[16];
 #pragma GCC unroll 16
     for (int i = 0; i < n; i++)
-        lines[i] = offsets ? load_lanes(from + offsets[i], from + offsets[i + n]) : load_lanes(from + i * across, from + (i + n) * across);
+        lines[i] = offsets ? load_lanes(from + offsets[i], from + offsets[i + n])
+                           : load_lanes(from + i * across, from + (i + n) * across);
 #pragma GCC unroll 4
     for (int round = 1; round < n; round *= 2) {
 #pragma GCC unroll 8

@@ -59,8 +59,9 @@ INLINE void transpose_lines(char *to, int64_t pitch, const char *from, const int
     }
 }
 
-INLINE void transpose_strip(char *to, int64_t pitch, const char *from, int64_t rows, int64_t columns,
-                            const int64_t *offsets, sw_prefetcher *ahead, int size) {
+INLINE void transpose_strip(char *to, int64_t pitch, const char *from, int64_t rows,
+                            int64_t columns, const int64_t *offsets, sw_prefetcher *ahead,
+                            int size) {
     const bool by_lines = rows * size >= SW_LINE;
     const int64_t height = (by_lines ? SW_LINE : 16) / size, width = LANES * 16 / size;
     for (int64_t column = 0; column < columns; column += width) {

@@ -37,9 +37,11 @@ static int next_axis(const sw_axis_group *group, const axis_pool *pool, int64_t 
 static void grow(sw_panel *panel, axis_pool *pool, int64_t row_step, int64_t column_step) {
     sw_axis_group *rows = &panel->rows, *columns = &panel->columns;
     for (;;) {
-        const int row = next_axis(rows, pool, row_step, true), column = next_axis(columns, pool, column_step, false);
+        const int row = next_axis(rows, pool, row_step, true),
+                  column = next_axis(columns, pool, column_step, false);
         if (row < 0 && column < 0) return;
-        if (row < 0 || (column >= 0 && (columns->cells <= rows->cells || columns->cells * column_step < LONG_ROW)))
+        if (row < 0 || (column >= 0 &&
+                        (columns->cells <= rows->cells || columns->cells * column_step < LONG_ROW)))
             add(columns, pool, column, false);
         else
             add(rows, pool, row, true);
@@ -53,9 +55,11 @@ static int64_t block_of(int64_t cells, int64_t wanted, int64_t unit) {
 }
 
 // A panel is about square, unless one of its sides is short.
-static void choose_blocks(sw_panel *panel, sw_axis *rows, sw_axis *columns, int64_t size, int64_t to_size, bool streams) {
+static void choose_blocks(sw_panel *panel, sw_axis *rows, sw_axis *columns, int64_t size,
+                          int64_t to_size, bool streams) {
     const int64_t widest = size > to_size ? size : to_size, cells = PANEL_SIZE / size;
-    const int64_t height = sw_clamp((SW_LINE - 1) / size + 1, rows->extent), line = (SW_LINE - 1) / to_size + 1;
+    const int64_t height = sw_clamp((SW_LINE - 1) / size + 1, rows->extent),
+                  line = (SW_LINE - 1) / to_size + 1;
     int64_t wanted = 4;
     while (wanted * wanted < cells)
         wanted *= 2;
@@ -66,8 +70,11 @@ static void choose_blocks(sw_panel *panel, sw_axis *rows, sw_axis *columns, int6
     wanted = sw_clamp(wanted, SW_LARGEST_STRIP / 2 / (height * widest));
     columns->block = block_of(columns->extent, wanted, line);
     panel->overlap = streams && columns->block < columns->extent && to_size <= SW_LINE ? line : 0;
-    panel->strip = height * sw_clamp(STRIP_SIZE / (height * (columns->block + panel->overlap) * widest), SW_MOST_ROWS);
-    rows->block = block_of(rows->extent, sw_clamp(cells / columns->block, SW_MOST_ROWS / 2), height);
+    panel->strip =
+        height *
+        sw_clamp(STRIP_SIZE / (height * (columns->block + panel->overlap) * widest), SW_MOST_ROWS);
+    rows->block =
+        block_of(rows->extent, sw_clamp(cells / columns->block, SW_MOST_ROWS / 2), height);
 }
 
 // Leaves the axes that no group has taken, in the source's order.
@@ -77,7 +84,8 @@ static int keep_outer_axes(sw_axis *axes, const axis_pool *pool) {
         if (pool->taken >> i & 1) continue;
         const sw_axis axis = axes[i];
         int slot = count++;
-        for (; slot && sw_magnitude(axes[slot - 1].from_stride) < sw_magnitude(axis.from_stride); slot--)
+        for (; slot && sw_magnitude(axes[slot - 1].from_stride) < sw_magnitude(axis.from_stride);
+             slot--)
             axes[slot] = axes[slot - 1];
         axes[slot] = axis;
     }
@@ -87,18 +95,20 @@ static int keep_outer_axes(sw_axis *axes, const axis_pool *pool) {
 bool sw_panel_prepare(sw_tiling *tiling, const sw_workspace *space, int64_t item, int64_t to_item) {
     sw_axis *axes = tiling->axes;
     int ndim = tiling->ndim;
-    if (ndim < 2 || space->scratch_size < SW_SCRATCH || axes[ndim - 1].to_stride != to_item) return false;
+    if (ndim < 2 || space->scratch_size < SW_SCRATCH || axes[ndim - 1].to_stride != to_item)
+        return false;
     const int64_t cell_items = axes[ndim - 1].from_stride == item ? axes[--ndim].extent : 1;
     const int64_t size = cell_items * item, to_size = cell_items * to_item;
     const int densest = sw_densest_axis(axes, ndim);
     const int64_t row_stride = axes[densest].from_stride;
-    if (size > LARGEST_CELL || to_size > LARGEST_CELL || densest == ndim - 1 || sw_magnitude(row_stride) > size + SW_LINE ||
-        axes[ndim - 1].to_stride != to_size)
+    if (size > LARGEST_CELL || to_size > LARGEST_CELL || densest == ndim - 1 ||
+        sw_magnitude(row_stride) > size + SW_LINE || axes[ndim - 1].to_stride != to_size)
         return false;
 
     // In the caches, staging pays only where two axes alone make too small a tile.
     const int64_t height = axes[densest].extent * size, width = axes[ndim - 1].extent * size;
-    const bool cramped = size <= 16 && (height < 16 || width < 32 || height * axes[ndim - 1].extent < CRAMPED_TILE);
+    const bool cramped =
+        size <= 16 && (height < 16 || width < 32 || height * axes[ndim - 1].extent < CRAMPED_TILE);
     if (!space->uncached && !cramped) return false;
 
     sw_panel *panel = &tiling->panel;
@@ -108,10 +118,13 @@ bool sw_panel_prepare(sw_tiling *tiling, const sw_workspace *space, int64_t item
     add(&panel->rows, &pool, densest, true);
     add(&panel->columns, &pool, ndim - 1, false);
     grow(panel, &pool, row_stride, to_size);
-    if (panel->rows.cells * size < 16 || (panel->columns.cells * size < 32 && panel->columns.cells <= 4)) return false;
+    if (panel->rows.cells * size < 16 ||
+        (panel->columns.cells * size < 32 && panel->columns.cells <= 4))
+        return false;
 
     ndim = keep_outer_axes(axes, &pool);
-    sw_axis *columns = &axes[tiling->column_axis = ndim], *rows = &axes[tiling->row_axis = ndim + 1];
+    sw_axis *columns = &axes[tiling->column_axis = ndim],
+            *rows = &axes[tiling->row_axis = ndim + 1];
     *columns = (sw_axis){.extent = panel->columns.cells, .to_stride = to_size};
     *rows = (sw_axis){.extent = panel->rows.cells, .from_stride = row_stride};
     tiling->streams = space->uncached && space->kernels->stream;

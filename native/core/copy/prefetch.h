@@ -21,9 +21,11 @@ typedef struct {
 enum { SW_PACE_UNIT = 1 << 16 };
 
 // For `runs` that are all to be asked for in the course of `work` bytes.
-static inline sw_prefetcher sw_prefetcher_for(uintptr_t base, const int64_t *offsets, int64_t runs, int64_t length, int64_t work) {
+static inline sw_prefetcher sw_prefetcher_for(uintptr_t base, const int64_t *offsets, int64_t runs,
+                                              int64_t length, int64_t work) {
     const int64_t lines = runs * (length + SW_LINE - 1) / SW_LINE;
-    return (sw_prefetcher){base, offsets, offsets + runs, length, .pace = lines * SW_PACE_UNIT / work + 1};
+    return (sw_prefetcher){base, offsets, offsets + runs, length,
+                           .pace = lines * SW_PACE_UNIT / work + 1};
 }
 
 static inline void sw_prefetch(sw_prefetcher *self, int64_t bytes_of_work) {

@@ -31,7 +31,7 @@ static bool scatter_run(sw_tiles *self, char *to, const char *from, int64_t cell
     for (int64_t done = 0, most = CHUNK / size; done < cells; done += most) {
         const int64_t count = cells - done < most ? cells - done : most;
         if (!sw_tiles_cast(self, results, from + done * tiling->pattern.cell.size,
-                      count * tiling->cell_items))
+                           count * tiling->cell_items))
             return false;
         if (self->writes)
             self->space.kernels->strided(to + done * step, step, results, size, count, size);
@@ -40,7 +40,8 @@ static bool scatter_run(sw_tiles *self, char *to, const char *from, int64_t cell
 }
 
 // Casts a chunk at a time, each ending on a line of the destination, and streams it from the cache.
-static bool stream_run(sw_tiles *self, char *to, const char *from, int64_t count, sw_prefetcher *ahead) {
+static bool stream_run(sw_tiles *self, char *to, const char *from, int64_t count,
+                       sw_prefetcher *ahead) {
     const int64_t from_size = self->cast.from_size, size = self->cast.to_size;
     if (!self->cast.steps) {
         self->space.kernels->stream(to, from, count * size, ahead);
@@ -57,7 +58,8 @@ static bool stream_run(sw_tiles *self, char *to, const char *from, int64_t count
 }
 
 // Stores `cells` that lie side by side.
-static bool store_run(sw_tiles *self, char *to, const char *from, int64_t cells, sw_prefetcher *ahead) {
+static bool store_run(sw_tiles *self, char *to, const char *from, int64_t cells,
+                      sw_prefetcher *ahead) {
     const int64_t count = cells * self->tiling.cell_items;
     return self->tiling.scatters  ? scatter_run(self, to, from, cells)
            : self->tiling.streams ? stream_run(self, to, from, count, ahead)
@@ -72,17 +74,20 @@ static bool copy_plain(sw_tiles *self, sw_tile this, const sw_tile *next) {
     sw_prefetcher ahead = {0};
     if (tiling->streams) {
         const sw_footprint *runs = &tiling->footprint;
-        ahead = sw_prefetcher_for((uintptr_t)next->from, runs->offsets, runs->count, runs->length, this.rows * this.columns * step);
+        ahead = sw_prefetcher_for((uintptr_t)next->from, runs->offsets, runs->count, runs->length,
+                                  this.rows * this.columns * step);
     }
     if (tiling->staging_pitch) {
         from_pitch = tiling->staging_pitch;
-        tiling->move(self->space.scratch, from_pitch, this.from, this.rows, this.columns, &tiling->pattern);
+        tiling->move(self->space.scratch, from_pitch, this.from, this.rows, this.columns,
+                     &tiling->pattern);
         this.from = self->space.scratch;
     } else if (!self->cast.steps && !tiling->scatters && !tiling->streams) {
         tiling->move(this.to, pitch, this.from, this.rows, this.columns, &tiling->pattern);
         return true;
     }
-    if (from_pitch == this.columns * tiling->pattern.cell.size && (!self->writes || pitch == this.columns * step)) {
+    if (from_pitch == this.columns * tiling->pattern.cell.size &&
+        (!self->writes || pitch == this.columns * step)) {
         this.columns *= this.rows;
         this.rows = 1;
     }
@@ -97,7 +102,8 @@ static int64_t block_at(const sw_axis *axis, int64_t position) {
     return axis->extent - position < axis->block ? axis->extent - position : axis->block;
 }
 
-static sw_tile tile_at(const sw_tiling *tiling, char *to, const char *from, const int64_t *position) {
+static sw_tile tile_at(const sw_tiling *tiling, char *to, const char *from,
+                       const int64_t *position) {
     const sw_axis *axes = tiling->axes;
     int64_t from_offset = tiling->from_origin, to_offset = tiling->to_origin;
     for (int i = 0; i < tiling->ndim; i++) {
@@ -105,8 +111,12 @@ static sw_tile tile_at(const sw_tiling *tiling, char *to, const char *from, cons
         to_offset += position[i] * axes[i].to_stride;
     }
     const int64_t row = position[tiling->row_axis], column = position[tiling->column_axis];
-    return (sw_tile){to + to_offset, from + from_offset, block_at(&axes[tiling->row_axis], row),
-                     block_at(&axes[tiling->column_axis], column), row, column};
+    return (sw_tile){to + to_offset,
+                     from + from_offset,
+                     block_at(&axes[tiling->row_axis], row),
+                     block_at(&axes[tiling->column_axis], column),
+                     row,
+                     column};
 }
 
 bool sw_tiles_copy(sw_tiles *self, char *to, const char *from, int64_t begin, int64_t end) {
@@ -125,7 +135,9 @@ bool sw_tiles_copy(sw_tiles *self, char *to, const char *from, int64_t begin, in
                 position[i] = 0;
             next = tile_at(tiling, to, from, position);
         }
-        if (!(tiling->panel.strip ? sw_copy_panel(self, &this, &next, number > begin) : copy_plain(self, this, &next))) return false;
+        if (!(tiling->panel.strip ? sw_copy_panel(self, &this, &next, number > begin)
+                                  : copy_plain(self, this, &next)))
+            return false;
     }
     return true;
 }

@@ -65,21 +65,27 @@ static sw_move choose_move(sw_tiling *tiling, const sw_kernels *kernels, int64_t
 
 // Whether a tile's rows follow each other in the destination.
 static bool are_neighbours(const sw_tiling *tiling, int64_t columns) {
-    return sw_steps_over(tiling->axes[tiling->row_axis].to_stride, tiling->axes[tiling->column_axis].to_stride, columns);
+    return sw_steps_over(tiling->axes[tiling->row_axis].to_stride,
+                         tiling->axes[tiling->column_axis].to_stride, columns);
 }
 
 // Short rows that are neighbours stay so, and leave as one run.
 static int64_t staging_pitch_of(const sw_tiling *tiling, bool crosses) {
-    const int64_t columns = tiling->axes[tiling->column_axis].block, width = columns * tiling->pattern.cell.size;
-    return are_neighbours(tiling, columns) && (width < 8 * SW_LINE || !crosses) ? width : sw_spread_pitch(width);
+    const int64_t columns = tiling->axes[tiling->column_axis].block,
+                  width = columns * tiling->pattern.cell.size;
+    return are_neighbours(tiling, columns) && (width < 8 * SW_LINE || !crosses)
+               ? width
+               : sw_spread_pitch(width);
 }
 
 // Sets the rows and columns of a tile. A tile is kept small where its bytes are visited twice.
 static void choose_blocks(sw_tiling *tiling, const sw_workspace *space, bool crosses, bool staged,
                           int64_t bytes) {
     sw_axis *rows = &tiling->axes[tiling->row_axis], *columns = &tiling->axes[tiling->column_axis];
-    const int64_t size = tiling->pattern.cell.size, small_tile = tiling->streams ? STREAMED_TILE : SMALL_TILE;
-    const bool by_pieces = tiling->move == space->kernels->gather && tiling->pattern.cell.pieces > 1;
+    const int64_t size = tiling->pattern.cell.size,
+                  small_tile = tiling->streams ? STREAMED_TILE : SMALL_TILE;
+    const bool by_pieces =
+        tiling->move == space->kernels->gather && tiling->pattern.cell.pieces > 1;
     if (!crosses) {
         const int64_t tile = staged || by_pieces ? small_tile : LARGE_TILE;
         columns->block = sw_clamp(tile / size, columns->extent);
@@ -91,13 +97,16 @@ static void choose_blocks(sw_tiling *tiling, const sw_workspace *space, bool cro
         // Several lines of each source row and of each result row, so that both are prefetched.
         const bool small = staged && bytes < SMALLEST_UNCACHED;
         rows->block = sw_clamp((small ? 2 : 8) * SW_LINE / size, rows->extent);
-        columns->block = sw_clamp((small ? SMALL_TILE : LARGE_TILE) / (rows->block * size), columns->extent);
+        columns->block =
+            sw_clamp((small ? SMALL_TILE : LARGE_TILE) / (rows->block * size), columns->extent);
     }
     tiling->staging_pitch = 0;
     if (!staged) return;
-    if (columns->block * size > space->scratch_size / 2) columns->block = space->scratch_size / 2 / size;
+    if (columns->block * size > space->scratch_size / 2)
+        columns->block = space->scratch_size / 2 / size;
     tiling->staging_pitch = staging_pitch_of(tiling, crosses);
-    if (rows->block * tiling->staging_pitch > space->scratch_size) rows->block = space->scratch_size / tiling->staging_pitch;
+    if (rows->block * tiling->staging_pitch > space->scratch_size)
+        rows->block = space->scratch_size / tiling->staging_pitch;
 }
 
 // Repeats a footprint `count` times, `stride` bytes apart.
@@ -140,11 +149,13 @@ static void prepare_plain(sw_tiling *tiling, const sw_workspace *space, int64_t 
     tiling->scatters = !writes || columns->to_stride != tiling->cell_items * to_item;
     // Staging only in order to stream costs as much as it saves, if the source is read in order.
     const bool by_rows = tiling->move == space->kernels->rows;
-    const bool pays = casts || (by_rows ? width >= SHORTEST_STREAMED_ROW : crosses || !columns->from_stride);
-    tiling->streams = space->uncached && space->kernels->stream && !tiling->scatters && pays &&
-                      width * (neighbours ? tiling->axes[tiling->row_axis].extent : 1) >= SHORTEST_RUN;
+    const bool pays =
+        casts || (by_rows ? width >= SHORTEST_STREAMED_ROW : crosses || !columns->from_stride);
+    tiling->streams =
+        space->uncached && space->kernels->stream && !tiling->scatters && pays &&
+        width * (neighbours ? tiling->axes[tiling->row_axis].extent : 1) >= SHORTEST_RUN;
     const bool staged = by_rows ? tiling->streams && neighbours && width < SHORTEST_RUN
-                                                             : casts || tiling->scatters || tiling->streams;
+                                : casts || tiling->scatters || tiling->streams;
     choose_blocks(tiling, space, crosses, staged, bytes);
     if (tiling->streams) trace_footprint(tiling);
 }
@@ -152,8 +163,10 @@ static void prepare_plain(sw_tiling *tiling, const sw_workspace *space, int64_t 
 void sw_tiling_prepare(sw_tiling *tiling, const sw_workspace *space, const sw_view *source,
                        const sw_view *destination, bool casts) {
     const sw_view *leader = destination ? destination : source;
-    const int64_t bytes = sw_view_nbytes(source), item = sw_itemsize(source->dtype), to_item = sw_itemsize(leader->dtype);
-    tiling->ndim = sw_reduce_axes(tiling->axes, source, leader, &tiling->from_origin, &tiling->to_origin);
+    const int64_t bytes = sw_view_nbytes(source), item = sw_itemsize(source->dtype),
+                  to_item = sw_itemsize(leader->dtype);
+    tiling->ndim =
+        sw_reduce_axes(tiling->axes, source, leader, &tiling->from_origin, &tiling->to_origin);
     if (!destination || !sw_panel_prepare(tiling, space, item, to_item))
         prepare_plain(tiling, space, bytes, item, to_item, destination, casts);
 

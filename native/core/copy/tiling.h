@@ -31,7 +31,8 @@ typedef struct {
     int64_t overlap;       // the columns that a panel may borrow from the next, to fill its lines
 } sw_panel;
 
-// The source of a whole tile that is no panel, as a few runs of memory. None if it is too scattered.
+// The source of a whole tile that is no panel, as a few runs of memory. None if it is too
+// scattered.
 enum { SW_MOST_RUNS = 32 };
 typedef struct {
     int64_t count, length;
@@ -49,9 +50,9 @@ typedef struct {
     sw_move move;
     sw_panel panel;
     sw_footprint footprint; // set only if it streams
-    int64_t staging_pitch; // of the rows that the move leaves in scratch memory; 0 if it does not
-    bool scatters; // a row's cells are not neighbours in the destination, or there is none
-    bool streams;  // results bypass the caches
+    int64_t staging_pitch;  // of the rows that the move leaves in scratch memory; 0 if it does not
+    bool scatters;          // a row's cells are not neighbours in the destination, or there is none
+    bool streams;           // results bypass the caches
 } sw_tiling;
 
 // `source` has elements. `casts` says that they change on the way. Without a destination, the
