@@ -9,9 +9,11 @@ import strideway as sw
 
 SIGNATURES = {
     "aligned": "(n=None)",
-    "convert": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None)",
+    "convert": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None, "
+    "contiguous=False)",
     "empty": "(shape, dtype='float32', *, to='numpy', align=None, device=None)",
-    "explain": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None)",
+    "explain": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None, "
+    "contiguous=False)",
     "may_share_memory": "(a, b)",
     "register": "(framework)",
     "to_shared_memory": "(x)",
@@ -24,9 +26,10 @@ MEMBERS = {
     "ConversionError": "",
     "CopyRequiredError": "",
     "PrecisionWarning": "",
+    "UnconvertedWarning": "",
     "Framework": "adopt alignment dtypes expose immutable max_rank strides types",
     "Plan": "action hazards nbytes reasons",
-    "Report": "copied_bytes get items keys shared_bytes values",
+    "Report": "copied_bytes get items keys shared_bytes skipped values",
     "Tensor": "device dtype nbytes ptr readonly shape strides",
     "aligned": "enable",
     "config": "cpu_align threads",

@@ -1,143 +1,210 @@
 #include "batch.h"
 
-#include "convert.h"
+#include <structmember.h>
+
 #include "hooks.h"
 #include "planned.h"
+#include "ties.h"
 
 typedef struct {
-    PyObject_HEAD
-    Request request;
-    PyObject *results; // by identity; see identity_of
-    PyObject *kept;    // sources, so that no address is used twice
+    Walk walk;
+    Request request; // borrowed from the call, and emptied when that ends
+    Ties ties;
+    PyObject *paths, *plans, *tied; // what `explain` gathers; `tied` has positions in the others
 } Batch;
 
-static PyObject *identity_of(const Conversion *conversion) {
-    const Source *source = &conversion->source;
-    const sw_view *view = &source->view;
-    int64_t words[4 + 2 * SW_MAX_RANK];
-    words[0] = (intptr_t)view->data;
-    words[1] = (intptr_t)source->element;
-    words[2] = (int64_t)view->device.device_id * 256 + view->device.device_type;
-    words[3] =
-        view->dtype | source->access << 8 | conversion->route->step << 12 | source->marks << 16;
-    for (int axis = 0; axis < view->ndim; axis++) {
-        words[4 + 2 * axis] = view->shape[axis];
-        words[5 + 2 * axis] = view->strides[axis];
-    }
-    PyObject *bytes =
-        PyBytes_FromStringAndSize((char *)words, (4 + 2 * view->ndim) * (Py_ssize_t)sizeof *words);
-    // A target may tell devices apart that DLPack does not.
-    return bytes && conversion->device ? Py_BuildValue("NO", bytes, conversion->device) : bytes;
+// The request as it holds for the leaf in hand.
+static int leaf_request(Batch *self, Request *request) {
+    *request = self->request;
+    if (!request->dtypes_by_path) return 0;
+    PyObject *dtype =
+        PyObject_CallMethod(request->dtypes_by_path, "of", "N", walk_path(&self->walk));
+    request->dtype = dtype == Py_None ? NULL : dtype;
+    Py_XDECREF(dtype); // `dtypes_by_path` keeps it
+    return dtype ? 0 : -1;
 }
 
-typedef PyObject *(*Producer)(Conversion *, PyObject *x);
-
-// What `produce` gave for the first leaf like this one. Sets `repeated` if there was such a leaf.
-static PyObject *once_per_tensor(Batch *self, Conversion *conversion, PyObject *x, Producer produce,
-                                 bool *repeated) {
-    *repeated = false;
-    if (!conversion->route->ties) return produce(conversion, x);
-    PyObject *identity = identity_of(conversion), *result = NULL;
-    const int found = identity ? PyDict_GetItemRef(self->results, identity, &result) : -1;
-    *repeated = found > 0;
-    if (found == 0 && (result = produce(conversion, x)) &&
-        (PyDict_SetItem(self->results, identity, result) < 0 || PyList_Append(self->kept, x) < 0 ||
-         PyList_Append(self->kept, (PyObject *)conversion->source.owner) < 0))
-        Py_CLEAR(result);
-    Py_XDECREF(identity);
-    return result;
+// Hands a pending failure to the hook `name`, which may make a result of it.
+static PyObject *recover(Batch *self, const char *name, PyObject *x) {
+    return failure_pending() ? CALL_HOOK(name, "OON", self, x, PyErr_GetRaisedException()) : NULL;
 }
 
-static PlanStatus plan_leaf(Batch *self, Conversion *conversion, PyObject *x) {
-    Reader *reader = reader_for(x);
-    const PlanStatus planned =
-        reader ? conversion_plan(conversion, x, reader, &self->request) : PLAN_FAILED;
-    Py_XDECREF(reader);
-    return planned;
-}
-
-static PyObject *batch_convert(PyObject *self, PyObject *x) {
+static PyObject *convert_leaf(Walk *walk, PyObject *x, Reader *reader) {
+    Batch *self = (Batch *)walk;
+    Request request;
     Conversion conversion;
-    const PlanStatus planned = plan_leaf((Batch *)self, &conversion, x);
-    if (planned != PLAN_READY) return planned == PLAN_ALREADY_THERE ? Py_NewRef(x) : NULL;
-    bool repeated;
-    PyObject *result =
-        conversion.route->step == STEP_RETURN
-            ? conversion_run(&conversion, x)
-            : once_per_tensor((Batch *)self, &conversion, x, conversion_run, &repeated);
+    if (leaf_request(self, &request) < 0) return NULL;
+    const PlanStatus planned = conversion_plan(&conversion, x, reader, &request);
+    if (planned == PLAN_ALREADY_THERE) return Py_NewRef(x);
+    if (planned == PLAN_FAILED) return recover(self, "leave_or_raise", x);
+
+    PyObject *result = NULL, **kept;
+    if (conversion.route->step == STEP_RETURN || !conversion.route->ties)
+        result = conversion_run(&conversion, x);
+    else if ((kept = ties_result_for(&self->ties, &conversion, x, reader, request.dtype)))
+        result = Py_XNewRef(*kept ? *kept : (*kept = conversion_run(&conversion, x)));
     conversion_end(&conversion, result != NULL);
     return result;
 }
 
-static PyObject *decision_of(Conversion *conversion, PyObject *Py_UNUSED(x)) {
-    return Py_NewRef(conversion->route->decision);
+// A PlannedTensor, to be worded when it is looked at; or a Plan, where a copier has its own say.
+static PyObject *plan_of(Batch *self, Conversion *conversion, PyObject *x, Reader *reader,
+                         PyObject *dtype) {
+    PyObject *decision = conversion->route->decision;
+    bool is_tied = false;
+    if (conversion->route->ties) {
+        PyObject **first = ties_result_for(&self->ties, conversion, x, reader, dtype);
+        if (!first) return NULL;
+        is_tied = *first != NULL;
+        decision = is_tied ? *first : (*first = Py_NewRef(decision));
+    }
+    if (is_tied) {
+        PyObject *position = PyLong_FromSsize_t(PyList_GET_SIZE(self->plans));
+        const int added = position ? PyList_Append(self->tied, position) : -1;
+        Py_XDECREF(position);
+        if (added < 0) return NULL;
+    }
+    PyObject *planned = planned_tensor(decision, &conversion->source.view);
+    if (!planned || !conversion->route->copier) return planned;
+    return call_hook_with_keywords("plan_with_copier",
+                                   Py_BuildValue("{sN sN sO sO}", "planned", planned, "source",
+                                                 tensor_from_source(&conversion->source), "device",
+                                                 or_none(conversion->device), "stream",
+                                                 or_none(conversion->stream)));
 }
 
-static PyObject *batch_explain(PyObject *self, PyObject *x) {
+static PyObject *explain_leaf(Walk *walk, PyObject *x, Reader *reader) {
+    Batch *self = (Batch *)walk;
+    Request request;
     Conversion conversion;
-    const PlanStatus planned = plan_leaf((Batch *)self, &conversion, x);
-    if (planned != PLAN_READY) return planned == PLAN_ALREADY_THERE ? Py_NewRef(Py_None) : NULL;
-    bool repeated;
-    PyObject *decision = once_per_tensor((Batch *)self, &conversion, x, decision_of, &repeated);
+    if (leaf_request(self, &request) < 0) return NULL;
+    const PlanStatus planned = conversion_plan(&conversion, x, reader, &request);
+    PyObject *plan = planned == PLAN_ALREADY_THERE ? CALL_HOOK("plan_of_same", NULL) : NULL;
+    if (planned == PLAN_READY) {
+        plan = plan_of(self, &conversion, x, reader, request.dtype);
+        conversion_end(&conversion, false);
+    }
+    if (!plan && !(plan = recover(self, "plan_of_failure", x))) return NULL;
+
+    PyObject *path = plan == Py_None ? NULL : walk_path(walk); // None: it is left behind
+    const bool failed = plan != Py_None && (!path || PyList_Append(self->paths, path) < 0 ||
+                                            PyList_Append(self->plans, plan) < 0);
+    Py_XDECREF(path);
+    Py_DECREF(plan);
+    return failed ? NULL : Py_NewRef(x);
+}
+
+static int release_sources(Walk *walk) {
+    return ties_weaken(&((Batch *)walk)->ties);
+}
+
+static Batch *batch_new(const Request *request, bool converts) {
+    Batch *self = (Batch *)BatchType.tp_alloc(&BatchType, 0);
+    if (!self) return NULL;
+    self->walk.on_tensor = converts ? convert_leaf : explain_leaf;
+    self->walk.release = release_sources;
+    self->walk.rebuilds = converts;
+    self->request = *request;
+    ties_init(&self->ties);
+    if (!converts && (!(self->paths = PyList_New(0)) || !(self->plans = PyList_New(0)) ||
+                      !(self->tied = PyList_New(0))))
+        Py_CLEAR(self);
+    return self;
+}
+
+// A traceback may keep the batch, and must not keep what that holds.
+static void batch_end(Batch *self) {
+    PyObject *error = PyErr_GetRaisedException();
+    ties_clear(&self->ties);
+    walk_clear(&self->walk);
+    self->request = (Request){0};
+    Py_DECREF(self);
+    if (error) PyErr_SetRaisedException(error);
+}
+
+static PyObject *batch_run(Batch *self, PyObject *x) {
+    PyObject *is_tree = is_plain_container(x) ? Py_NewRef(Py_True) : CALL_HOOK("is_tree", "(O)", x);
+    if (!is_tree) return NULL;
+    self->request.in_tree = is_tree == Py_True;
+    Py_DECREF(is_tree);
     PyObject *result =
-        decision ? Py_BuildValue("{sN sO sN sO sO}", "planned",
-                                 planned_tensor(decision, &conversion.source.view), "tied",
-                                 repeated ? Py_True : Py_False, "source",
-                                 tensor_from_source(&conversion.source), "device",
-                                 or_none(conversion.device), "stream", or_none(conversion.stream))
-                 : NULL;
-    Py_XDECREF(decision);
-    conversion_end(&conversion, false);
+        self->request.in_tree ? walk_tree(&self->walk, x) : CALL_HOOK("visit_alone", "OO", self, x);
+    if (!result || !self->request.dtypes_by_path) return result;
+    PyObject *checked = PyObject_CallMethod(self->request.dtypes_by_path, "check_all_used", NULL);
+    if (!checked) Py_CLEAR(result);
+    Py_XDECREF(checked);
     return result;
 }
 
-static PyObject *batch_enter_tree(PyObject *self, PyObject *Py_UNUSED(argument)) {
-    ((Batch *)self)->request.in_tree = true;
-    Py_RETURN_NONE;
+static PyObject *convert_by_batch(PyObject *x, const Request *request) {
+    Batch *self = batch_new(request, true);
+    if (!self) return NULL;
+    PyObject *result = batch_run(self, x);
+    if (result && self->walk.skipped) {
+        PyObject *warned = CALL_HOOK("warn_unconverted", "(O)", self->walk.skipped);
+        if (!warned) Py_CLEAR(result);
+        Py_XDECREF(warned);
+    }
+    batch_end(self);
+    return result;
 }
 
-PyObject *with_batch(const char *name, PyObject *x, const Request *request) {
-    Batch *self = PyObject_New(Batch, &BatchType);
-    if (!self) return NULL;
-    self->request = *request;
-    Py_INCREF(request->target);
-    Py_XINCREF(request->dtype);
-    Py_XINCREF(request->stream);
-    self->results = PyDict_New();
-    self->kept = PyList_New(0);
+PyObject *convert_any(PyObject *x, const Request *request) {
+    if (is_plain_container(x) || request->dtypes_by_path) return convert_by_batch(x, request);
+    PyObject *reader = reader_of_type(x);
+    if (!reader) return NULL;
     PyObject *result = NULL;
-    if (self->results && self->kept) {
-        result = CALL_HOOK(name, "OO", x, self);
-        // A traceback may keep the batch, and must not keep these.
-        PyObject *error = PyErr_GetRaisedException();
-        PyDict_Clear(self->results);
-        if (error && PyList_SetSlice(self->kept, 0, PY_SSIZE_T_MAX, NULL) < 0) PyErr_Clear();
-        if (error) PyErr_SetRaisedException(error);
-    }
-    Py_DECREF(self);
+    if (reader == Py_None)
+        result = convert_by_batch(x, request);
+    else if (!(result = convert_tensor(x, (Reader *)reader, request)))
+        reword_failure("with_own_fix", x);
+    Py_DECREF(reader);
+    return result;
+}
+
+PyObject *explain_any(PyObject *x, const Request *request) {
+    Batch *self = batch_new(request, false);
+    if (!self) return NULL;
+    PyObject *result = batch_run(self, x);
+    if (result) Py_SETREF(result, CALL_HOOK("explained", "(O)", self));
+    batch_end(self);
     return result;
 }
 
 static void batch_dealloc(PyObject *object) {
     Batch *self = (Batch *)object;
-    request_clear(&self->request);
-    Py_XDECREF(self->results);
-    Py_XDECREF(self->kept);
-    PyObject_Free(self);
+    Py_XDECREF(self->paths);
+    Py_XDECREF(self->plans);
+    Py_XDECREF(self->tied);
+    WalkType.tp_dealloc(object);
 }
 
-static PyMethodDef methods[] = {
-    {"convert", batch_convert, METH_O, NULL},
-    {"explain", batch_explain, METH_O, NULL},
-    {"enter_tree", batch_enter_tree, METH_NOARGS, NULL},
+static PyObject *get_may_copy(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(((Batch *)self)->request.copy != NO);
+}
+
+static PyGetSetDef properties[] = {
+    {"may_copy", get_may_copy, NULL, NULL, NULL},
+    {0},
+};
+
+static PyMemberDef members[] = {
+    {"target", T_OBJECT, offsetof(Batch, request.target), READONLY, NULL},
+    {"dtype", T_OBJECT, offsetof(Batch, request.dtype), READONLY, NULL},
+    {"in_tree", T_BOOL, offsetof(Batch, request.in_tree), READONLY, NULL},
+    {"paths", T_OBJECT, offsetof(Batch, paths), READONLY, NULL},
+    {"plans", T_OBJECT, offsetof(Batch, plans), READONLY, NULL},
+    {"tied", T_OBJECT, offsetof(Batch, tied), READONLY, NULL},
     {0},
 };
 
 PyTypeObject BatchType = {
     STATIC_TYPE,
     .tp_name = "strideway._core.Batch",
+    .tp_base = &WalkType,
     .tp_basicsize = sizeof(Batch),
     .tp_dealloc = batch_dealloc,
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_methods = methods,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_getset = properties,
+    .tp_members = members,
 };

@@ -1,9 +1,9 @@
-// One request applied to many leaves, of which those that are the same tensor give one result.
+// `convert` and `explain`, for anything: a walk that plans each tensor under one request.
 #pragma once
 
-#include "request.h"
+#include "walk.h"
 
 extern PyTypeObject BatchType;
 
-// Calls the hook `name(x, batch)`, and then lets go of every source and result.
-PyObject *with_batch(const char *name, PyObject *x, const Request *request);
+PyObject *convert_any(PyObject *x, const Request *request);
+PyObject *explain_any(PyObject *x, const Request *request);

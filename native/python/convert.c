@@ -30,10 +30,11 @@ static PlanStatus plan_unreadable(PyObject *x, const Request *request) {
     PyObject *failure = PyErr_GetRaisedException();
     PyObject *there = call_hook_with_keywords(
         "is_already_there",
-        Py_BuildValue("{sO sO sO sO sO sO}", "x", x, "target", request->target, "wanted",
+        Py_BuildValue("{sO sO sO sO sO sO sO}", "x", x, "target", request->target, "wanted",
                       or_none(request->dtype), "copy", choice_object(request->copy), "writable",
                       choice_object(request->writable), "in_tree",
-                      request->in_tree ? Py_True : Py_False));
+                      request->in_tree ? Py_True : Py_False, "contiguous",
+                      request->contiguous ? Py_True : Py_False));
     const PlanStatus planned = there == Py_True ? PLAN_ALREADY_THERE : PLAN_FAILED;
     if (there == Py_False)
         PyErr_SetRaisedException(failure);

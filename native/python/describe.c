@@ -92,6 +92,18 @@ static PyObject *core_describe(PyObject *Py_UNUSED(module), PyObject *const *arg
     return finish(&source, parse_description(&source, values));
 }
 
+static PyObject *core_marked(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *tensor;
+    unsigned marks, access;
+    if (!PyArg_ParseTuple(arguments, "OII", &tensor, &marks, &access)) return NULL;
+    Source source;
+    source_init(&source);
+    const int status = read_tensor(&source, tensor);
+    source.marks |= marks;
+    source.access = (Access)(access & 3);
+    return finish(&source, status);
+}
+
 static PyObject *core_allocate(PyObject *Py_UNUSED(module), PyObject *arguments,
                                PyObject *keywords) {
     static char *names[] = {"shape", "dtype", "alignment", "zeroed", NULL};
@@ -118,6 +130,7 @@ int add_describe_functions(PyObject *module) {
         {"read_capsule", core_read_capsule, METH_VARARGS, NULL},
         {"describe", AS_METHOD(core_describe), METH_FASTCALL | METH_KEYWORDS, NULL},
         {"allocate", AS_METHOD(core_allocate), METH_VARARGS | METH_KEYWORDS, NULL},
+        {"marked", core_marked, METH_VARARGS, NULL},
         {"base_of", core_base_of, METH_O, NULL},
         {0},
     };

@@ -19,30 +19,30 @@ static Request view_request = {.copy = NO};
 PyDoc_STRVAR(
     convert_doc,
     "convert($module, /, x, to, *, copy=None, dtype=None, device=None, writable=None, "
-    "stream=None)\n--\n\n"
+    "stream=None, contiguous=False)\n--\n\n"
     "Give a tensor, or a tree of them, to the framework `to`.\n\n"
     "Shares memory whenever that is safe, and otherwise copies once.\n\n"
     ">>> params = sw.convert(model.state_dict(), 'jax')\n\n"
-    "to        A framework's name or module, or an example tensor.\n"
+    "to        A framework's name, module or tensor class, or an example tensor.\n"
     "copy      False: share or raise CopyRequiredError. True: an independent, row-major copy.\n"
     "dtype     Cast to this, checking that every value fits. In a tree, only leaves of its kind.\n"
+    "          A dict from paths, or their starts, to dtypes casts those leaves, whatever their "
+    "kind.\n"
     "device    Where the result goes. None keeps the device.\n"
     "writable  True: the caller will write to the result. False: the caller will not.\n"
-    "stream    The CUDA stream that will use the result. None is the target's current one.\n\n"
-    "Raises ConversionError if there is no faithful result.");
+    "stream    The CUDA stream that will use the result. None is the target's current one.\n"
+    "contiguous  True: the result is row-major, and is copied only if it must be.\n\n"
+    "Raises ConversionError if there is no faithful result. In a tree, what cannot be\n"
+    "converted although it is or holds an array gives one UnconvertedWarning.");
 
 static PyObject *convert(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keywords) {
     if (is_traced()) return call_untraced(module, "convert", arguments, count, keywords);
     Request request;
-    PyObject *x, *result = NULL;
+    PyObject *x;
     release_queued();
     if (request_parse(&request, &x, arguments, count, keywords) < 0) return NULL;
-    PyObject *reader = reader_of_type(x);
-    if (reader)
-        result = reader == Py_None ? with_batch("convert_tree", x, &request)
-                                   : convert_tensor(x, (Reader *)reader, &request);
-    Py_XDECREF(reader);
+    PyObject *result = convert_any(x, &request);
     request_clear(&request);
     return result;
 }
@@ -55,7 +55,7 @@ static PyObject *explain(PyObject *module, PyObject *const *arguments, Py_ssize_
     release_queued();
     if (request_parse(&request, &x, arguments, count, keywords) < 0) return NULL;
     request.explains = true;
-    PyObject *result = with_batch("explain_tree", x, &request);
+    PyObject *result = explain_any(x, &request);
     request_clear(&request);
     return result;
 }
@@ -135,6 +135,7 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *forget_lookups(PyObject *module, PyObject *unused) {
     readers_forget();
+    walks_forget();
     requests_forget();
     targets_forget();
     return forget_routes(module, unused);
@@ -210,17 +211,18 @@ static PyObject *dtype_table(void) {
 
 static int fill(PyObject *module) {
     home_interpreter = PyInterpreterState_GetID(PyInterpreterState_Get());
-    PyTypeObject *types[] = {&ReaderType, &RouteType, &TargetType, &PlannedTensorType, &BatchType};
+    PyTypeObject *types[] = {&ReaderType,        &RouteType, &TargetType,
+                             &PlannedTensorType, &WalkType,  &BatchType};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0) return -1;
     }
     PyObject *table = dtype_table();
-    const bool filled = table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
-                        add_enums(module) == 0 && add_tensor_type(module) == 0 &&
-                        add_describe_functions(module) == 0 && add_shared_memory(module) == 0 &&
-                        PyModule_AddFunctions(module, cuda_functions) == 0 &&
-                        PyType_Ready(&OwnerType) == 0 && readers_start() == 0 &&
-                        targets_start() == 0 && requests_start() == 0 && release_start() == 0;
+    const bool filled =
+        table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 && add_enums(module) == 0 &&
+        add_tensor_type(module) == 0 && add_describe_functions(module) == 0 &&
+        add_shared_memory(module) == 0 && PyModule_AddFunctions(module, cuda_functions) == 0 &&
+        PyType_Ready(&OwnerType) == 0 && readers_start() == 0 && targets_start() == 0 &&
+        requests_start() == 0 && walks_start() == 0 && release_start() == 0;
     Py_XDECREF(table);
     return filled ? 0 : -1;
 }

@@ -3,10 +3,11 @@
 #include "arguments.h"
 #include "hooks.h"
 
-enum { X, TO, COPY, DTYPE, DEVICE, WRITABLE, STREAM };
+enum { X, TO, COPY, DTYPE, DEVICE, WRITABLE, STREAM, CONTIGUOUS };
 
 static Signature signature = {
-    .required = 2, .spellings = {"x", "to", "copy", "dtype", "device", "writable", "stream"}};
+    .required = 2,
+    .spellings = {"x", "to", "copy", "dtype", "device", "writable", "stream", "contiguous"}};
 static PyObject *dtypes; // by the way that they were spelled
 
 int requests_start(void) {
@@ -29,6 +30,8 @@ static int parse_choice(PyObject *const *values, int parameter, Choice *choice) 
 }
 
 static int find_dtype(Request *request, PyObject *dtype) {
+    if (PyDict_Check(dtype))
+        return (request->dtypes_by_path = CALL_HOOK("DTypeByPath", "(O)", dtype)) ? 0 : -1;
     request->dtype = look_up(dtypes, dtype, "find_dtype");
     if (!request->dtype && PyErr_ExceptionMatches(PyExc_TypeError)) { // it is not hashable
         PyErr_Clear();
@@ -51,11 +54,14 @@ static int read_setting(Request *request) {
 int request_parse(Request *request, PyObject **x, PyObject *const *arguments, Py_ssize_t count,
                   PyObject *keywords) {
     PyObject *values[MAX_PARAMETERS] = {0};
+    Choice contiguous;
     *request = (Request){0};
     if (signature_bind(&signature, values, arguments, count, keywords) < 0 ||
         parse_choice(values, COPY, &request->copy) < 0 ||
-        parse_choice(values, WRITABLE, &request->writable) < 0)
+        parse_choice(values, WRITABLE, &request->writable) < 0 ||
+        parse_choice(values, CONTIGUOUS, &contiguous) < 0)
         return -1;
+    request->contiguous = contiguous == YES;
     if (!(request->target = target_for(values[TO], values[DEVICE])) ||
         (values[DTYPE] && find_dtype(request, values[DTYPE]) < 0) ||
         (values[STREAM] && !(request->stream = CALL_HOOK("find_stream", "(O)", values[STREAM]))) ||
@@ -70,6 +76,7 @@ int request_parse(Request *request, PyObject **x, PyObject *const *arguments, Py
 void request_clear(Request *request) {
     Py_CLEAR(request->target);
     Py_CLEAR(request->dtype);
+    Py_CLEAR(request->dtypes_by_path);
     Py_CLEAR(request->stream);
 }
 

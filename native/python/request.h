@@ -7,10 +7,11 @@ typedef enum { UNSET, NO, YES } Choice;
 
 typedef struct {
     Target *target;
-    PyObject *dtype;  // NULL if none was asked for
-    PyObject *stream; // likewise; see streams.h
+    PyObject *dtype;          // NULL if none was asked for
+    PyObject *dtypes_by_path; // in its place, if `dtype=` was a dict
+    PyObject *stream;         // NULL if none was asked for; see streams.h
     Choice copy, writable;
-    bool in_tree;
+    bool contiguous, in_tree;
     bool explains;   // nothing may be changed, nor any value read
     uint8_t setting; // the target's mutable setting, as read for this call
 } Request;

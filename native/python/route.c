@@ -21,7 +21,7 @@ enum {
     TRAITS /* two bytes */
 };
 enum { ACCESS, COPY, WRITABLE, DESTINATION, SETTING, SWITCHES, MARKS /* two bytes */ };
-enum { IN_TREE = 1, MOVES = 2, HAS_STREAM = 4 };
+enum { IN_TREE = 1, MOVES = 2, HAS_STREAM = 4, CONTIGUOUS = 8 };
 
 #define PUT(byte, value) ((uint64_t)(value) << 8 * (byte))
 #define GET(byte, word) ((int)((word) >> 8 * (byte) & 0xFF))
@@ -69,6 +69,7 @@ static Key key_of(const Source *source, const Reader *reader, const Request *req
                    PUT(DESTINATION, request->target->destination.device_type) |
                    PUT(SETTING, request->setting) |
                    PUT(SWITCHES, request->in_tree * IN_TREE | moves * MOVES |
+                                     request->contiguous * CONTIGUOUS |
                                      (request->stream ? HAS_STREAM : 0)),
     };
 }
@@ -90,7 +91,7 @@ static Route *ask_planner(const Key *key) {
     const int switches = GET(SWITCHES, options);
     // clang-format off
     return (Route *)call_hook_with_keywords("find_route", Py_BuildValue(
-        "{sO sO si si sO si si si si si si si sO sO sO si si sN sN sN}",
+        "{sO sO si si sO si si si si si si si sO sO sO si si sN sN sN sN}",
         "source", key->source,
         "target", key->target,
         "dtype", GET(DTYPE, layout),
@@ -109,6 +110,7 @@ static Route *ask_planner(const Key *key) {
         "destination", GET(DESTINATION, options),
         "setting", GET(SETTING, options),
         "in_tree", PyBool_FromLong(switches & IN_TREE),
+        "contiguous", PyBool_FromLong(switches & CONTIGUOUS),
         "moves", PyBool_FromLong(switches & MOVES),
         "has_stream", PyBool_FromLong(switches & HAS_STREAM)));
     // clang-format on

@@ -14,7 +14,7 @@ from ._autograd import wrap
 from ._config import config
 from ._convert.registry import register
 from ._core import Tensor, convert, view
-from ._errors import ConversionError, CopyRequiredError, PrecisionWarning
+from ._errors import ConversionError, CopyRequiredError, PrecisionWarning, UnconvertedWarning
 from ._inspect.explain import explain
 from ._inspect.overlap import may_share_memory
 from ._inspect.watch import watch
@@ -33,6 +33,7 @@ __all__ = [
     "PrecisionWarning",
     "Report",
     "Tensor",
+    "UnconvertedWarning",
     "aligned",
     "config",
     "convert",

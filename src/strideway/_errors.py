@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 
@@ -62,6 +64,24 @@ class PrecisionWarning(Printable, UserWarning):
     __module__ = "strideway"
 
 
+class UnconvertedWarning(Printable, UserWarning):
+    """Some leaves of a tree are arrays or hold tensors, and were left as they were.
+
+    To make it an error:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", sw.UnconvertedWarning)
+    ...     sw.convert({"names": np.array(["a", "b"])}, "strideway")
+    Traceback (most recent call last):
+    strideway.UnconvertedWarning: 1 leaf was not converted:
+      'names': this numpy.ndarray has text, which frameworks cannot exchange
+        fix: x = x.tolist()
+    """
+
+    __module__ = "strideway"
+
+
 _Error = TypeVar("_Error", bound=ConversionError)
 
 
@@ -104,3 +124,11 @@ def has_nulls(count: int, fix: str) -> ConversionError:
 def bad_producer(x: object, problem: str, cause: Exception | None = None) -> ConversionError:
     message = f"{type_name(type(x))}.{problem}"
     return refusal("unreadable", message, "mend the producer, or pass np.asarray(x)", cause)
+
+
+def caller() -> tuple[FrameType, int]:
+    """The nearest frame outside Strideway, and its stack level for a warning."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("strideway."):
+        frame, level = frame.f_back, level + 1
+    return frame, level

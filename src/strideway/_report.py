@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from functools import partial
+from typing import Any
 
-from ._errors import Reason
+from ._errors import Reason, printable
+from ._plan.paths import grouped
 from ._plan.planner import Action
 from ._tables import Table, Tabular, counted, size_text
 
@@ -19,7 +22,7 @@ class Hazard(str):
 
     def __new__(cls, code: str, message: str = "", fix: str = "") -> Hazard:
         self = super().__new__(cls, code)
-        self.message, self.fix = message, fix
+        self.message, self.fix = printable(message), printable(fix)
         return self
 
     @property
@@ -61,13 +64,39 @@ class Plan(Tabular):
 
 
 class Report(Tabular, Mapping[str, Plan]):
-    """The `Plan` for each tensor of a tree, by its path, such as `encoder.layers[0].weight`."""
+    """The `Plan` for each tensor of a tree, by its path, such as `encoder.layers[0].weight`.
+
+    >>> report = sw.explain({"layers": [sw.zeros(4)], "names": np.array(["a"])}, "strideway")
+    >>> report["layers[0]"].action, report.shared_bytes, list(report.skipped)
+    ('share', 16, ['names'])
+    """
 
     __module__ = "strideway"
-    __slots__ = ("_plans", "_tied")
+    __slots__ = ("_is_tied", "_plans", "_remarks", "_skipped")
 
-    def __init__(self, plans: dict[str, Plan], tied: Set[str]) -> None:
-        self._plans, self._tied = plans, tied
+    def __init__(
+        self,
+        plans: Mapping[str, Plan],
+        tied: Set[str] | Callable[[str], bool],
+        skipped: dict[str, Reason] | None = None,
+        remarks: Callable[[], Iterable[Reason]] = tuple,
+    ) -> None:
+        self._plans, self._skipped, self._remarks = plans, skipped or {}, remarks
+        self._is_tied = tied if callable(tied) else tied.__contains__
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {
+            "_plans": dict(self),
+            "_tied": set(filter(self._is_tied, self)),
+            "_skipped": self._skipped,
+            "_remarks": tuple(self._remarks()),
+        }
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        stored = state[1]  # an older pickle has only the first two
+        self._plans, self._is_tied = stored["_plans"], stored["_tied"].__contains__
+        self._skipped = stored.get("_skipped", {})
+        self._remarks = partial(tuple, stored.get("_remarks", ()))
 
     def __getitem__(self, path: str) -> Plan:
         return self._plans[path]
@@ -77,6 +106,11 @@ class Report(Tabular, Mapping[str, Plan]):
 
     def __len__(self) -> int:
         return len(self._plans)
+
+    @property
+    def skipped(self) -> dict[str, Reason]:
+        """By path, why each leaf that is an array or holds tensors would be left as it is."""
+        return self._skipped
 
     @property
     def shared_bytes(self) -> int:
@@ -89,7 +123,7 @@ class Report(Tabular, Mapping[str, Plan]):
         return self._bytes([path for path in self if self[path].action == "copy"])
 
     def _bytes(self, paths: list[str]) -> int:
-        return sum(self[path].nbytes for path in paths if path not in self._tied)
+        return sum(self[path].nbytes for path in paths if not self._is_tied(path))
 
     def _table(self) -> Table:
         title = (
@@ -98,13 +132,17 @@ class Report(Tabular, Mapping[str, Plan]):
         )
         if refused := sum(plan.action == "refuse" for plan in self.values()):
             title += f", {refused} refused"
+        if self._skipped:
+            title += f", {len(self._skipped):,} left behind"
         # Each cause is spelled out once, with the numbers of the first tensor that has it.
         notes: dict[tuple[str, str], Reason] = {}
         for path, plan in self.items():
             for label, message, fix in plan._notes():
                 notes.setdefault((label, fix), Reason(f"{label}, as in {path!r}", message, fix))
         header, rows = self._by_tensor() if len(self) <= _MOST_ROWS else self._by_reason()
-        return Table(title, header, rows, ("size", "tensors"), list(notes.values()))
+        left = [each._replace(code=f"left behind, {each.code}") for each in grouped(self._skipped)]
+        remarks = [*notes.values(), *left, *self._remarks()]
+        return Table(title, header, rows, ("size", "tensors"), remarks)
 
     def _why(self, path: str) -> str:
         return ", ".join(reason.code for reason in self[path].reasons)
@@ -114,7 +152,7 @@ class Report(Tabular, Mapping[str, Plan]):
             [
                 path,
                 plan.action,
-                "tied" if path in self._tied else size_text(plan.nbytes),
+                "tied" if self._is_tied(path) else size_text(plan.nbytes),
                 self._why(path),
             ]
             for path, plan in self.items()

@@ -93,7 +93,8 @@ class Boxes(sw.Framework):
 
 def test_a_registered_framework_gets_every_guard():
     box = Box(ramp(4))
-    assert sw.convert([box], "numpy") == [box]  # what was looked up before is forgotten
+    with pytest.warns(sw.UnconvertedWarning):
+        assert sw.convert([box], "numpy") == [box]  # what was looked up before is forgotten
     assert sw.register(Boxes) is Boxes
     assert address(sw.convert([box], "numpy")[0]) == address(box.array)
     assert sw.convert(box, "Boxes") is box and sw.convert(box.array, box).array.tolist() == [

@@ -242,13 +242,11 @@ def test_ctrl_c_interrupts_a_large_tree():
     in_child(
         """
         import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-        tree = [np.ones(1, "int64")]
-        for _ in range(12):
-            tree = [tree] * 10  # a million million leaves
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        tree = [np.ones(1, "int64")] * 10_000_000
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
         try:
-            sw.convert(tree, "numpy", dtype="int8")
+            sw.convert(tree, "strideway")
         except KeyboardInterrupt:
             sys.exit(0)
         sys.exit(1)

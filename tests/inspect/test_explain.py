@@ -27,6 +27,7 @@ COPIES = [
     ("alignment", lambda: (torch.ones(5)[1:], "jax", {})),
     ("alignment", lambda: (own("warp", ramp(5))[1:], "jax", {})),
     ("layout", lambda: (torch.ones(2, 3).T, "jax", {})),
+    ("contiguous", lambda: (ramp(2, 3).T, "numpy", {"contiguous": True})),
     ("negative-strides", lambda: (ramp(4)[::-1], "torch", {})),
     ("split-stride", lambda: (np.zeros(3, "f4,u1")["f0"], "strideway", {})),
     ("wide-strides", lambda: (far_apart(), "warp", {})),
@@ -88,7 +89,11 @@ def test_explain_reads_no_values():
 
 
 def test_a_report():
-    tree = {"a.b": ramp(4), "a": {"b": ramp(2, dtype=">f4"), 3: [np.array(["x"])]}, "name": "model"}
+    tree = {
+        "a.b": ramp(4),
+        "a": {"b": ramp(2, dtype=">f4"), 3: [np.ma.masked_all(1)]},
+        "name": "model",
+    }
     report = sw.explain(tree, "strideway")
     assert {path: plan.action for path, plan in report.items()} == {
         "a.b": "share",

@@ -93,6 +93,8 @@ TABLE = [
     row("copy wide-strides", traits=WIDE, has_32_bit_indices=True),
     row("share", traits=WIDE | Trait.WIDE_EXTENT | GAPPED | REVERSED),
     row("copy layout", traits=GAPPED, copied_layouts=Trait.STRIDED),
+    row("copy contiguous", traits=GAPPED, contiguous=True),
+    row("share", contiguous=True),
     row("copy negative-strides", traits=REVERSED, copied_layouts=Trait.REVERSED),
     row("copy split-stride", traits=SPLIT),
     row("share", traits=SPLIT, alignment=1, takes_split_items=True),

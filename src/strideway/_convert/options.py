@@ -67,6 +67,16 @@ def _from_namespace(namespace: Any) -> Adapter | None:
     return registry.for_namespace(namespace) if hasattr(namespace, "from_dlpack") else None
 
 
+def _adapter_of_class(cls: type) -> Adapter:
+    adapter = registry.adapter_of(cls)
+    if adapter is None and hasattr(cls, "__array_namespace__"):
+        adapter = _from_namespace(sys.modules.get(cls.__module__.partition(".")[0]))
+    if adapter is None or adapter.dtype_from(cls):  # as np.float32 is a scalar's class
+        message = f"the class {type_name(cls)} is no framework's tensor class"
+        raise refusal("target", message, 'call it as in sw.convert(x, "jax", dtype="float32")')
+    return adapter
+
+
 def _adapter_of_example(example: Any) -> Adapter:
     adapter = registry.adapter_of(type(example))
     if adapter is None and hasattr(type(example), "__array_namespace__"):
@@ -81,8 +91,11 @@ def _adapter_of_example(example: Any) -> Adapter:
 
 
 def find_target(to: Any, device: Any = None) -> Target:
-    is_named = isinstance(to, str | ModuleType)
-    adapter = _adapter_named(to) if is_named else _adapter_of_example(to)
+    is_named = isinstance(to, str | ModuleType | type)
+    if isinstance(to, type):
+        adapter = _adapter_of_class(to)
+    else:
+        adapter = _adapter_named(to) if is_named else _adapter_of_example(to)
     if device is not None:
         return target_of(adapter, adapter.own_device(_find_device(device)))
     return target_of(adapter, None if is_named else adapter.device_of(to))

@@ -102,4 +102,7 @@ def is_already_there(*, x: Any, target: _core.Target, **options: Any) -> bool:
     adapter, device = target.adapter, target.device
     moves = device is not None and place(x, adapter, device)[1]
     facts = Facts(adapter, adapter, *adapter.dtype_and_access(x), moves=moves, **options)
-    return planner.is_already_there(facts, adapter.capabilities())
+    capabilities = adapter.capabilities()
+    if Trait.STRIDED not in capabilities.copied_layouts:  # its layout is not known, and may be any
+        facts = facts._replace(traits=Trait.STRIDED)
+    return planner.is_already_there(facts, capabilities)

@@ -61,6 +61,7 @@ def _options_for(decision: Decision, shard: Shard, stream: AnyStream | None) -> 
         "dtype": wanted.scalar.name if wanted else None,
         "device": shard.device,
         "writable": facts.writable,
+        "contiguous": facts.contiguous,
         "stream": None if facts.in_tree and shard.device.type != CUDA else stream,
     }
 

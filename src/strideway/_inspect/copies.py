@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -10,7 +9,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from .._core import PlannedTensor
-from .._errors import PrecisionWarning, Reason
+from .._errors import PrecisionWarning, Reason, caller
 from .._plan import wording
 
 
@@ -46,11 +45,3 @@ def record(reason: Reason, nbytes: int) -> None:
 
 def _site(frame: FrameType) -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
-
-
-def caller() -> tuple[FrameType, int]:
-    """The nearest frame outside Strideway, and its stack level for a warning."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("strideway."):
-        frame, level = frame.f_back, level + 1
-    return frame, level

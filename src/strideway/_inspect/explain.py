@@ -6,13 +6,14 @@ from typing import Any, cast
 
 from .. import _core
 from .._convert.routes import needs_gpu_copy
-from .._convert.trees.walk import Walk, is_tree, path_name
+from .._convert.trees.left_behind import with_own_fix
+from .._convert.trees.visit import leaves_behind
 from .._errors import ConversionError
 from .._model.devices import AnyStream, Device
 from .._model.views import StridedView
-from .._plan import wording
 from .._plan.planner import Decision
-from .._report import Hazard, Plan, Report
+from .._report import Plan, Report
+from .findings import Findings
 
 
 def explain(
@@ -24,6 +25,7 @@ def explain(
     device: Any = None,
     writable: bool | None = None,
     stream: Any = None,
+    contiguous: bool = False,
 ) -> Plan | Report:
     """What `convert` would do with the same arguments, why, and how to avoid a copy.
 
@@ -33,59 +35,53 @@ def explain(
     'copy'
     """
     return _core.explain(
-        x, to, copy=copy, dtype=dtype, device=device, writable=writable, stream=stream
+        x,
+        to,
+        copy=copy,
+        dtype=dtype,
+        device=device,
+        writable=writable,
+        stream=stream,
+        contiguous=contiguous,
     )
 
 
-def explain_tree(x: Any, batch: _core.Batch) -> Plan | Report:
-    if not is_tree(x):
-        return _plan(x, batch)[0]
-    batch.enter_tree()
-    walk = Walk(rebuilds=False)
-    plans: dict[str, Plan] = {}
-    tied: set[str] = set()
-
-    def add(leaf: Any) -> None:
-        name = path_name(walk.path)
-        while name in plans:  # as with {"a.b": ..., "a": {"b": ...}}
-            name += "'"
-        plans[name], repeated = _plan(leaf, batch)
-        if repeated:
-            tied.add(name)
-
-    walk.over(x, add)
-    return Report(plans, tied)
+def explained(batch: _core.Batch) -> Plan | Report:
+    findings = Findings(batch.paths, batch.plans, batch.tied, batch.dtype)
+    if not batch.in_tree:
+        return findings[""]
+    return Report(findings, findings.is_tied, batch.skipped, findings.remarks)
 
 
-def _plan(x: Any, batch: _core.Batch) -> tuple[Plan, bool]:
-    """The plan, and whether an earlier leaf was the same tensor."""
-    try:
-        answer = batch.explain(x)
-        if answer is None:
-            return Plan("same", (), (), 0), False
-        planned, repeated = answer["planned"], answer["tied"]
-        decision = planned.decision
-        if decision.action == "split":
-            return _plan_of_shards(
-                decision, answer["source"], answer["device"], answer["stream"]
-            ), repeated
-        if needs_gpu_copy(decision):
-            from .._copy.cuda import copies
+def plan_of_same() -> Plan:
+    return Plan("same", (), (), 0)
 
-            copies.check(
-                decision, StridedView.of(answer["source"], decision.facts.marks), answer["device"]
-            )
-    except ConversionError as error:
-        if not error._reasons or error._reasons[0].code == "not-a-tensor":
-            raise
-        return Plan("refuse", error._reasons, (), 0), False
 
-    codes = decision.hazards
-    if repeated and decision.capabilities.is_immutable:
-        codes += ("tied",)
-    hazards = tuple(Hazard(*wording.hazard_of(code, planned)) for code in codes)
-    reasons = wording.reasons_of(planned)
-    return Plan(decision.action, reasons, hazards, wording.result_bytes(planned)), repeated
+def plan_of_failure(batch: _core.Batch, x: Any, error: Exception) -> Plan | None:
+    """None for a leaf that is left behind."""
+    if leaves_behind(batch, x, error):
+        return None
+    error = with_own_fix(x, error)
+    reasons = error._reasons if isinstance(error, ConversionError) else ()
+    if not reasons or reasons[0].code == "not-a-tensor":
+        raise error
+    return Plan("refuse", reasons, (), 0)
+
+
+def plan_with_copier(
+    planned: _core.PlannedTensor,
+    source: _core.Tensor,
+    device: Device | None,
+    stream: AnyStream | None,
+) -> Plan | _core.PlannedTensor:
+    decision = planned.decision
+    if decision.action == "split":
+        return _plan_of_shards(decision, source, device, stream)
+    if needs_gpu_copy(decision):
+        from .._copy.cuda import copies
+
+        copies.check(decision, StridedView.of(source, decision.facts.marks), device)
+    return planned
 
 
 def _plan_of_shards(

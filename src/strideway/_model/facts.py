@@ -42,6 +42,12 @@ class WantedDType(NamedTuple):
     element: Element | None = None
 
 
+class LeafDType(WantedDType):
+    """One that was asked for by a leaf's path, and so is for that leaf whatever its kind."""
+
+    __slots__ = ()
+
+
 class Facts(NamedTuple):
     """The key of the plan cache: everything that a decision may depend on."""
 
@@ -61,6 +67,7 @@ class Facts(NamedTuple):
     wanted: WantedDType | None = None
     copy: bool | None = None
     writable: bool | None = None
+    contiguous: bool = False
     destination: int = 0  # the type of the device asked for, if any
     setting: int = 0  # the target's mutable setting
     in_tree: bool = False

@@ -16,6 +16,7 @@ from .._model.facts import (
     Capabilities,
     Element,
     Facts,
+    LeafDType,
     Mark,
     Trait,
     WantedDType,
@@ -110,6 +111,8 @@ def is_already_there(facts: Facts, target: Capabilities) -> bool:
     """Whether the source is the target's own tensor, and meets the options as it is."""
     if facts.source is not facts.target or facts.copy or facts.moves or _lacks_streams(facts):
         return False
+    if facts.contiguous and Trait.STRIDED in facts.traits:
+        return False
     wanted = wanted_dtype(facts)
     if wanted and (wanted != (facts.dtype, facts.element) or Mark.BYTE_SWAPPED in facts.marks):
         return False
@@ -128,9 +131,10 @@ def _lacks_streams(facts: Facts) -> bool:
 def wanted_dtype(facts: Facts) -> WantedDType | None:
     """The part of `dtype=` that concerns this tensor and this target."""
     wanted = facts.wanted
-    if wanted is None or (facts.in_tree and wanted.scalar.family != facts.dtype.family):
+    is_for_all = facts.in_tree and not isinstance(wanted, LeafDType)
+    if wanted is None or (is_for_all and wanted.scalar.family != facts.dtype.family):
         return None
-    if facts.in_tree and facts.element and wanted == (facts.dtype, None):
+    if is_for_all and facts.element and wanted == (facts.dtype, None):
         return None  # a tree's dtype casts, and does not unfold vectors
     if wanted.element and wanted.element.framework != facts.target.name:
         return WantedDType(wanted.scalar)
@@ -230,6 +234,8 @@ def _layout_obstacles(facts: Facts, target: Capabilities, element: Element | Non
         yield "split-stride"
     elif Trait.STRIDED in unusable:
         yield "layout"
+    elif Trait.STRIDED in facts.traits and facts.contiguous:
+        yield "contiguous"
     elif Trait.REVERSED in unusable:
         yield "negative-strides"
     elif Trait.WIDE_STRIDE in facts.traits and target.has_32_bit_indices:

@@ -156,6 +156,10 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     ),
     "alignment": _alignment,
     "layout": _layout,
+    "contiguous": lambda case: (
+        f"{case.layout} is not row-major, and contiguous=True was asked for",
+        case.repack,
+    ),
     "negative-strides": lambda case: (
         f"{case.layout} is reversed, and {case.target} cannot take negative strides",
         case.repack,

@@ -1,63 +1,50 @@
-"""Takes containers apart, and builds them again with the same type and keys."""
+"""Builds a container again with new children, keeping its type and its other attributes."""
 
 from __future__ import annotations
 
 import copy
-from collections import ChainMap, UserDict
+from collections import ChainMap, OrderedDict, UserDict
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from functools import cached_property
-from operator import methodcaller
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from ..._process.signals import tolerating
+
 Items = dict[Any, Any]
+Attributes = Iterable[tuple[str, Any]]
 
 
-class Container(NamedTuple):
-    items: Callable[[Any], Iterable[tuple[Any, Any]]]
-    rebuild: Callable[[Any, Items], Any]  # from the original and its new items
+def is_group(cls: type) -> bool:
+    """A zarr group, which has a mapping's methods without being one."""
+    return all(hasattr(cls, name) for name in ("keys", "array_keys", "__getitem__"))
 
 
-def container_of(cls: type) -> Container | None:
-    if cls is dict:
-        return Container(dict.items, lambda _, items: items)
-    if cls in (list, tuple):
-        return Container(enumerate, lambda _, items: cls(items.values()))
-    # Before dataclasses: Hugging Face's ModelOutput is both, and is kept in step as a mapping.
-    if issubclass(cls, Mapping):
-        return Container(methodcaller("items"), _rebuild_mapping)
-    if issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make"):
-        return Container(
-            _named_items, lambda old, items: _with_attributes(old, old._make(items.values()))
-        )
-    if hasattr(cls, "__dataclass_fields__"):
-        return Container(_dataclass_items, _rebuild_dataclass)
-    if issubclass(cls, list | tuple):
-        return Container(enumerate, _rebuild_sequence)
-    return None
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make")
 
 
-def _named_items(record: Any) -> Iterable[tuple[str, Any]]:
-    return zip(record._fields, record, strict=True)
-
-
-def _dataclass_items(record: Any) -> Iterable[tuple[str, Any]]:
+def fields_of(record: Any) -> Items:
     from dataclasses import fields
 
     names = [field.name for field in fields(record) if hasattr(record, field.name)]
-    return ((name, getattr(record, name)) for name in names)
+    return {name: getattr(record, name) for name in names}
 
 
-def _with_attributes(old: Any, new: Any) -> Any:
+def kept_attributes(old: Any) -> Attributes:
     """A cached property is dropped, since it was worked out from the old tensors."""
     for name, value in getattr(old, "__dict__", {}).items():
         if not isinstance(getattr(type(old), name, None), cached_property):
-            vars(new)[name] = value
+            yield name, value
+
+
+def _with_attributes(old: Any, new: Any) -> Any:
+    for name, value in kept_attributes(old):
+        vars(new)[name] = value
     return new
 
 
-def _rebuild_dataclass(old: Any, items: Items) -> Any:
+def rebuild_dataclass(old: Any, items: Items) -> Any:
     # Not through __init__, which would run __post_init__ on values that have been through it.
     try:
         new = _with_attributes(old, object.__new__(type(old)))
@@ -68,8 +55,9 @@ def _rebuild_dataclass(old: Any, items: Items) -> Any:
     return new
 
 
-def _rebuild_sequence(old: Any, items: Items) -> Any:
-    values = list(items.values())
+def rebuild_sequence(old: Any, values: list[Any]) -> Any:
+    if is_named_tuple(type(old)):
+        return _with_attributes(old, old._make(values))
     if isinstance(old, list):
         new = _with_attributes(old, list.__new__(type(old)))
         list.extend(new, values)
@@ -91,6 +79,8 @@ def _by_updating_a_copy(old: Any, items: Items) -> Any:
     for name, value in getattr(new, "__dict__", {}).items():
         if type(value) in (dict, list):  # __setitem__ may keep a second record there
             vars(new)[name] = value.copy()
+    if isinstance(new, ChainMap):  # its other maps would still hold the source's tensors
+        new.maps[1:] = [{} for _ in new.maps[1:]]
     for key, value in items.items():
         new[key] = value
     return new
@@ -100,15 +90,33 @@ def _by_constructor(old: Any, items: Items) -> Any:
     return type(old)(dict(items))
 
 
-def _rebuild_mapping(old: Any, items: Items) -> Any:
+def _built(build: Callable[[Any, Items], Any], old: Any, items: Items) -> Any:
+    with tolerating(Exception):  # a stranger's type may refuse in any way
+        new = build(old, items)
+        if new is not None and _holds(new, items):
+            return new
+    return None
+
+
+def rebuild_mapping(old: Any, items: Items) -> Any:
+    if type(old) is OrderedDict:  # as every state_dict is
+        return _with_attributes(old, OrderedDict(items))
     if isinstance(old, WeakValueDictionary):  # nothing else would hold the results
         return items
     for build in (_by_updating_a_copy, _by_constructor):
-        with suppress(Exception):  # a stranger's type may refuse in any way
-            new = build(old, items)
-            if new is not None and _holds(new, items):
-                return new
+        if (new := _built(build, old, items)) is not None:
+            return new
     return items
+
+
+def mapping_attributes(old: Any) -> Attributes:
+    """Those that `rebuild_mapping` would carry over, as they are once the items are replaced."""
+    if type(old) is OrderedDict or not getattr(old, "__dict__", None):
+        return kept_attributes(old)
+    if not isinstance(old, dict | UserDict | ChainMap):
+        return ()
+    emptied = _built(_by_updating_a_copy, old, dict.fromkeys(old))
+    return getattr(emptied, "__dict__", {}).items()
 
 
 def _holds(mapping: Any, items: Items) -> bool:
@@ -118,3 +126,22 @@ def _holds(mapping: Any, items: Items) -> bool:
         or (isinstance(value, Mapping) and isinstance(held, Mapping))
         for key, value in items.items()
     )
+
+
+class Container(NamedTuple):
+    items: Callable[[Any], Iterable[tuple[Any, Any]]]
+    rebuild: Callable[[Any, Items], Any]
+
+
+def container_of(cls: type) -> Container | None:
+    """For callers that have yet to move to `open_node`."""
+    if issubclass(cls, Mapping):
+        return Container(lambda x: x.items(), rebuild_mapping)
+    if hasattr(cls, "__dataclass_fields__"):
+        return Container(lambda x: fields_of(x).items(), rebuild_dataclass)
+    if issubclass(cls, list | tuple):
+        return Container(
+            (lambda x: zip(x._fields, x, strict=True)) if is_named_tuple(cls) else enumerate,
+            lambda old, items: rebuild_sequence(old, list(items.values())),
+        )
+    return None

@@ -1,0 +1,208 @@
+"""One level of a tree: a container's keys and children, and how to put new children in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..._errors import summary_of
+from ..._frameworks import pytrees
+from ..._process.signals import reraise_interrupt
+from .. import registry
+from . import containers
+from .kinds import Kind, is_tensor, kind_of
+from .search import find_tensor
+
+_NEVER_ASKED = (Kind.PLAIN, Kind.TENSOR, Kind.TABLE, Kind.BUILT_IN, Kind.PAYLOAD)
+
+
+class CannotHold(Exception):
+    """A registered node does not take the children that it was given."""
+
+
+class Node:
+    """A table, which becomes a dict. The other kinds of node derive from it."""
+
+    __slots__ = ("children", "keys", "source")
+
+    def __init__(self, source: Any, keys: Iterable[Any], children: Sequence[Any]) -> None:
+        self.source, self.keys, self.children = source, tuple(keys), children
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Of one tensor. It adds nothing to a path."""
+        return False
+
+    @property
+    def stays_itself(self) -> bool:
+        """Whether it is returned as it is when none of its leaves change."""
+        return False
+
+    def rebuild(self, children: list[Any]) -> Any:
+        return self._items(children)
+
+    def extras(self) -> containers.Attributes:
+        """What the rebuilt node takes over from the source, beside its children."""
+        return ()
+
+    def _items(self, children: list[Any]) -> containers.Items:
+        return dict(zip(self.keys, children, strict=True))
+
+
+class _SequenceNode(Node):
+    __slots__ = ()
+
+    def rebuild(self, children: list[Any]) -> Any:
+        return containers.rebuild_sequence(self.source, children)
+
+    def extras(self) -> containers.Attributes:
+        return containers.kept_attributes(self.source)
+
+
+class _MappingNode(Node):
+    __slots__ = ()
+
+    def rebuild(self, children: list[Any]) -> Any:
+        items = self._items(children)
+        if type(self.source) is dict or not isinstance(self.source, Mapping):
+            return items
+        return containers.rebuild_mapping(self.source, items)
+
+    def extras(self) -> containers.Attributes:
+        return containers.mapping_attributes(self.source)
+
+
+class _DataclassNode(Node):
+    __slots__ = ()
+
+    def rebuild(self, children: list[Any]) -> Any:
+        return containers.rebuild_dataclass(self.source, self._items(children))
+
+    def extras(self) -> containers.Attributes:
+        attributes = containers.kept_attributes(self.source)
+        return [(name, value) for name, value in attributes if name not in self.keys]
+
+
+class _OnDemand(Sequence[Any]):
+    """A mapping's values, one at a time, since each may be read from a file."""
+
+    def __init__(self, mapping: Any, keys: tuple[Any, ...]) -> None:
+        self._mapping, self._keys = mapping, keys
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._mapping[self._keys[position]]
+
+
+class RegisteredNode(Node):
+    """Taken apart and rebuilt by the functions that its library gave to a pytree registry."""
+
+    __slots__ = ("_flatten", "flattened", "is_mapping", "is_record")
+
+    def __init__(self, source: Any, flatten: Any) -> None:
+        flattened: pytrees.Flattened = flatten(source)
+        self.flattened, self._flatten = flattened, flatten
+        self.is_mapping = isinstance(source, Mapping)
+        self.is_record = self.is_mapping or hasattr(type(source), "__dataclass_fields__")
+        super().__init__(source, flattened.keys, flattened.children)
+        if self.is_record and self.keys == tuple(range(len(self.keys))):
+            self.keys = _keys_by_identity(self._entries(), self.children) or self.keys
+
+    @property
+    def is_wrapper(self) -> bool:
+        return not self.is_record and len(self.children) == 1 and is_tensor(self.children[0])
+
+    @property
+    def stays_itself(self) -> bool:
+        return not self.is_record
+
+    def rebuild(self, children: list[Any]) -> Any:
+        try:
+            return self.unflatten(children)
+        except CannotHold:
+            entries = self._entries() if self.is_record else {}
+            if not entries or not all(key in entries for key in self.keys):
+                raise
+        pairs = zip(self.keys, children, self.children, strict=True)
+        entries.update({key: new for key, new, old in pairs if new is not old})
+        return entries if self.is_mapping else containers.rebuild_dataclass(self.source, entries)
+
+    def unflatten(self, children: list[Any]) -> Any:
+        pairs = zip(children, self.children, strict=True)
+        retyped = [at for at, (new, old) in enumerate(pairs) if type(new) is not type(old)]
+        if self.is_mapping and pytrees.holds_only_its_frameworks_tensors(type(self.source)):
+            for at in retyped:
+                adapter = registry.adapter_of(type(children[at]))
+                if not adapter or adapter.name != self.flattened.framework:
+                    raise CannotHold(f"it holds only {self.flattened.framework} tensors")
+        try:
+            new = self.flattened.unflatten(children)
+            held = self._flatten(new).children if retyped else children
+        except Exception as error:  # a library's own check may refuse in any way
+            reraise_interrupt(error)
+            raise CannotHold(summary_of(error)) from None
+        if len(held) != len(children) or any(_is_changed(held[at], children[at]) for at in retyped):
+            raise CannotHold("it turns them into others")
+        return new
+
+    def extras(self) -> containers.Attributes:
+        if find_tensor(self.flattened.static) is None:
+            return ()
+        attributes = containers.kept_attributes(self.source) if self.is_record else ()
+        named = [(name, value) for name, value in attributes if name not in self.keys]
+        is_dataclass = self.is_record and not self.is_mapping
+        return named if is_dataclass and named else [("", self.flattened.static)]
+
+    def _entries(self) -> containers.Items:
+        if self.is_mapping:
+            return {key: self.source[key] for key in self.source.keys()}  # noqa: SIM118
+        return containers.fields_of(self.source)
+
+
+def _is_changed(held: Any, given: Any) -> bool:
+    return type(held) is not type(given) and is_tensor(given)
+
+
+def _keys_by_identity(entries: containers.Items, children: Sequence[Any]) -> tuple[Any, ...]:
+    """The names of children that a registry only numbers; empty unless each has one."""
+    names: dict[int, list[Any]] = {}
+    for name, value in reversed(entries.items()):
+        names.setdefault(id(value), []).append(name)
+    keys = tuple([names[id(child)].pop() for child in children if names.get(id(child))])
+    return keys if len(keys) == len(children) else ()
+
+
+def open_node(x: Any) -> Node | None:
+    """None for a leaf."""
+    cls: Any = type(x)
+    kind = kind_of(cls)
+    if kind not in _NEVER_ASKED and (flatten := pytrees.flattener_of(x)):
+        return RegisteredNode(x, flatten)
+    if kind is Kind.TABLE:
+        columns = dict(registry.find_columns(cls)(x))  # type: ignore[misc]
+        return Node(x, columns, list(columns.values()))
+    if kind is Kind.MAPPING:
+        keys = tuple(x.keys())
+        return _MappingNode(x, keys, _OnDemand(x, keys))
+    if kind is Kind.BUILT_IN and isinstance(x, dict):
+        items = dict(x.items())
+        return _MappingNode(x, items, list(items.values()))
+    if kind is Kind.BUILT_IN and containers.is_named_tuple(cls):
+        return _SequenceNode(x, x._fields, list(x))
+    if kind in (Kind.BUILT_IN, Kind.DATACLASS) and hasattr(cls, "__dataclass_fields__"):
+        fields = containers.fields_of(x)
+        return _DataclassNode(x, fields, list(fields.values()))
+    if kind is Kind.BUILT_IN:
+        children = list(x)
+        return _SequenceNode(x, range(len(children)), children)
+    return None
+
+
+def is_tree(x: Any) -> bool:
+    """Whether it is one when it is passed alone, as a wrapper that forwards a protocol is not."""
+    kind = kind_of(type(x))  # type: ignore[arg-type]
+    if kind in (Kind.TABLE, Kind.BUILT_IN, Kind.MAPPING, Kind.DATACLASS):
+        return True
+    return kind not in _NEVER_ASKED and not is_tensor(x) and bool(pytrees.flattener_of(x))
