@@ -14,8 +14,10 @@ SIGNATURES = {
     "empty": "(shape, dtype='float32', *, to='numpy', align=None, device=None)",
     "explain": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None, "
     "contiguous=False)",
+    "load": "(path, to='numpy', *, dtype=None, device=None, copy=None, contiguous=False)",
     "may_share_memory": "(a, b)",
     "register": "(framework)",
+    "save": "(tree, path, *, metadata=None)",
     "to_shared_memory": "(x)",
     "view": "(x, /)",
     "watch": "(strict=False)",
@@ -23,8 +25,8 @@ SIGNATURES = {
     "zeros": "(shape, dtype='float32', *, to='numpy', align=None, device=None)",
 }
 MEMBERS = {
-    "ConversionError": "",
-    "CopyRequiredError": "",
+    "ConversionError": "code",
+    "CopyRequiredError": "code",
     "PrecisionWarning": "",
     "UnconvertedWarning": "",
     "Framework": "adopt alignment dtypes expose immutable max_rank strides types",

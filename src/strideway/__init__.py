@@ -11,6 +11,7 @@ from . import _process  # noqa: F401 (first, since it refuses a second interpret
 from . import _core, _hooks, _moved
 from ._adapter.framework import Framework
 from ._autograd import wrap
+from ._checkpoints import load, save
 from ._config import config
 from ._convert.registry import register
 from ._core import Tensor, convert, view
@@ -39,8 +40,10 @@ __all__ = [
     "convert",
     "empty",
     "explain",
+    "load",
     "may_share_memory",
     "register",
+    "save",
     "to_shared_memory",
     "view",
     "watch",

@@ -41,11 +41,12 @@ class ConversionError(Printable, BufferError, ValueError):
     """The input has no faithful result. The message names the cause and the way out."""
 
     __module__ = "strideway"
+    code: str | None = None  # a stable name for the first cause, such as "truncated"
     _reasons: tuple[Reason, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The instance may hold a capsule, which cannot be pickled.
-        return type(self), self.args
+        # Not all of __dict__: it may hold a capsule, which cannot be pickled.
+        return type(self), self.args, {"code": self.code}
 
 
 class CopyRequiredError(ConversionError):
@@ -91,6 +92,7 @@ def error_from(kind: type[_Error], reasons: Sequence[Reason], lead: str = "") ->
     lines = f"{lead}{causes}.", *(f"  fix: {fix}" for fix in fixes)
     error = kind("\n".join(map(printable, lines)))
     error._reasons = tuple(reasons)
+    error.code = reasons[0].code if reasons else None
     return error
 
 

@@ -14,6 +14,7 @@ from .._errors import ConversionError, CopyRequiredError, Reason, error_from
 from .._model import dtypes
 from .._model.devices import CUDA, HOST, MESH, UNREACHABLE, kind_of
 from .._model.facts import Mark, Trait
+from .mapped_files import is_in_mapped_file
 from .planner import Decision, alignment_needed
 
 
@@ -50,11 +51,17 @@ def _alignment(case: _Case) -> _Text:
     needed = alignment_needed(case.facts.dtype, case.limits)
     address = case.address
     source = case.facts.source
-    can_align = source is not None and source.follows_aligned and case.facts.device_type == HOST
+    is_on_host = case.facts.device_type == HOST
+    if is_on_host and is_in_mapped_file(address):
+        for_good = ", or write its file again with sw.save, which aligns it"
+    elif is_on_host and source is not None and source.follows_aligned:
+        for_good = ", or create it under sw.aligned()"
+    else:
+        for_good = ""
     return (
         f"the address {address:#x} is {address % needed} bytes past a multiple of {needed}, the "
         f"alignment that {case.target} needs",
-        case.repack + (", or create it under sw.aligned()" if can_align else ""),
+        case.repack + for_good,
     )
 
 

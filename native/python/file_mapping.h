@@ -1,0 +1,7 @@
+// Private mappings of files. Python's own mmap holds a descriptor open for each one, and reserves
+// swap for all of it, so it can map neither thousands of files nor one larger than the memory.
+#pragma once
+
+#include "compat.h"
+
+int add_file_mapping_functions(PyObject *module);

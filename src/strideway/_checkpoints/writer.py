@@ -1,0 +1,57 @@
+"""Writes a checkpoint: checks everything, streams into a new file, and then renames that."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .._errors import refusal
+from .errors import quoted
+from .header import is_metadata
+from .layout import lay_out
+from .leaves import leaves_of
+
+_BUFFER_BYTES = 256 << 10  # gathers small tensors; a larger one goes straight to the system
+
+
+def write_checkpoint(
+    tree: Any, path: str | os.PathLike[str], metadata: Mapping[str, str] | None
+) -> None:
+    destination = Path(path)
+    fields = dict(metadata) if isinstance(metadata, Mapping) else metadata
+    if not is_metadata(fields):
+        message = f"metadata must map strings to strings, and {quoted(metadata)} does not"
+        raise refusal("option", message, "pass each value through str() or json.dumps()")
+    leaves = leaves_of(tree)
+    header, order = lay_out([leaf.item for leaf in leaves.values()], fields)
+    with _replacing(destination) as file:
+        file.write(header)
+        for item in order:
+            file.writelines(leaves[item.name].blocks())
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once it is whole, and keeps its permissions.
+
+    A symbolic link is replaced, not followed: its target may be a blob that a cache shares out.
+    """
+    old = path.stat() if path.exists() else None
+    if old and not stat.S_ISREG(old.st_mode):
+        message = f"'{path}' is {'a folder' if path.is_dir() else 'not a regular file'}"
+        raise refusal("not-a-file", message, "name a file, such as model.safetensors")
+    path.parent.stat()  # so that a missing folder is reported by its own name
+    draft = path.with_name(f".strideway-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb", _BUFFER_BYTES) as file:
+            if old:
+                os.fchmod(file.fileno(), old.st_mode & 0o777)
+            yield file
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
