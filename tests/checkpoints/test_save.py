@@ -107,6 +107,19 @@ def test_an_array_that_is_read_from_a_file(path, tmp_path):
     assert_holds(path, {"group.x": ramp(3, 4), "y": ramp(5, dtype="int16")})
 
 
+def test_an_array_that_states_no_shape_or_a_wrong_one(path):
+    class Computed:
+        def __array__(self, dtype=None, copy=None):
+            if copy is False:
+                raise ValueError("it has no memory of its own")
+            return ramp(2, 3).T.copy("F")
+
+    sw.save({"x": (x := Computed())}, path)
+    x.shape, x.dtype = (4,), np.dtype("float32")
+    assert_raises("unreadable", r"'x'.*\(4,\).*\(3, 2\)", sw.save, {"x": x}, path)
+    assert_holds(path, {"x": ramp(2, 3).T})
+
+
 @needs("jax")
 def test_a_sharded_array_is_gathered(path):
     mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ["x"])

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._convert.trees import flatten, is_tensor, open_node, path_name
+from .._adapter.arrays import describe_loaded
+from .._convert.trees import flatten, is_array, is_tensor, is_tree, open_node
 from .._errors import ConversionError, CopyRequiredError, error_from, refusal, type_name
 from .._model.devices import HOST
 from .._model.dtypes import BY_NAME
 from .._model.facts import Mark
 from .._model.views import StridedView
+from .._plan.paths import path_name
 from .._report import Plan
 from .errors import prefixed, quoted
 from .header import METADATA_KEY, PAIRED
@@ -32,24 +34,40 @@ _MARKS = {
 
 class Leaf(NamedTuple):
     item: Item
-    tensor: _core.Tensor
-    marks: Mark | None  # None if it can only be read whole
+    source: Any  # a Tensor, or an array that is yet to be read
+    marks: Mark | None  # what is yet to be applied to its memory; None if it can only be read whole
 
     def blocks(self) -> Iterator[memoryview]:
         """Its bytes in row-major order. Memory that is already so is not copied."""
         if not self.item.nbytes:
             return
-        with prefixed(f"at {quoted(self.item.name)}"):
-            if self.marks is None or self.item.nbytes <= BLOCK_BYTES:
-                yield _bytes_of(self.tensor)
-                return
-            for part in _split(StridedView.of(self.tensor, self.marks)):
-                yield _bytes_of(part.tensor(marked=True))
+        if self.marks is None:
+            with prefixed(f"at {quoted(self.item.name)}"):
+                yield _bytes_of(self._read_whole())
+            return
+        parts: Iterable[_core.Tensor] = [self.source]
+        if self.item.nbytes > BLOCK_BYTES:
+            whole = StridedView.of(self.source, self.marks)
+            parts = (part.tensor(marked=True) for part in _split(whole))
+        # Without copy=True a Tensor is returned as it is, with its marks unapplied.
+        copy = True if self.marks else None
+        for part in parts:
+            yield _bytes_of(_core.convert(part, "strideway", copy=copy, **_AS_STORED))
+
+    def _read_whole(self) -> _core.Tensor:
+        tensor: _core.Tensor = _core.convert(self.source, "strideway", copy=True, **_AS_STORED)
+        if (tensor.dtype, tensor.shape) != (self.item.dtype.name, self.item.shape):
+            message = (
+                f"it says that it is {self.item.dtype.name} of shape {self.item.shape}, and gives "
+                f"{tensor.dtype} of shape {tensor.shape}"
+            )
+            raise refusal("unreadable", message, "x = np.asarray(x)")
+        return tensor
 
 
 def leaves_of(tree: Any) -> dict[str, Leaf]:
     """By name. Raises unless the file would hold every value in the tree."""
-    if is_tensor(tree) or open_node(tree) is None:
+    if not is_tree(tree):
         message = f"sw.save takes a tree, whose paths name the tensors, and not {_a(tree)}"
         fix = "sw.save(x.state_dict(), path)" if hasattr(tree, "state_dict") else None
         raise refusal("tree", message, fix or 'sw.save({"name": tensor}, path)')
@@ -76,7 +94,7 @@ def _a(value: object) -> str:
 
 def _check_for_plain_values(x: Any, keys: tuple[Any, ...]) -> None:
     """`convert` passes them through, but a file would lose them. None and functions are no data."""
-    if x is None or is_tensor(x):
+    if x is None or is_tensor(x) or is_array(x):
         return
     if node := open_node(x):
         for key, child in zip(node.keys, node.children, strict=True):
@@ -92,11 +110,19 @@ def _check_for_plain_values(x: Any, keys: tuple[Any, ...]) -> None:
 def _leaf(name: str, x: Any) -> Leaf:
     marks: Mark | None = Mark.NONE
     try:
-        tensor = _core.view(x)
+        source = tensor = (
+            _core.convert(x, "strideway", copy=False) if is_array(x) else _core.view(x)
+        )
     except CopyRequiredError as error:
         _check_can_be_read(x)
-        tensor, codes = _core.read_raw(x), {reason.code for reason in error._reasons}
-        marks = Mark(sum(_MARKS[code] for code in codes)) if codes <= _MARKS.keys() else None
+        if not is_array(x):
+            source = tensor = _core.read_raw(x)
+            codes = {reason.code for reason in error._reasons}
+            marks = Mark(sum(_MARKS[code] for code in codes)) if codes <= _MARKS.keys() else None
+        elif (tensor := describe_loaded(x)).nbytes:
+            source, marks = x, None
+        else:  # it does not say its shape or its dtype
+            source = tensor = _core.convert(x, "strideway")
     if tensor.__dlpack_device__()[0] != HOST:
         _check_can_be_read(tensor)
         if not StridedView.of(tensor).is_row_major:
@@ -109,7 +135,7 @@ def _leaf(name: str, x: Any) -> Leaf:
     if dtype is PAIRED and not tensor.shape:
         message = f"safetensors has no {dtype.name} tensor of rank 0"
         raise refusal("sub-byte", message, "x = x.reshape(1)")
-    return Leaf(Item.of(name, dtype, tensor.shape), tensor, marks)
+    return Leaf(Item.of(name, dtype, tensor.shape), source, marks)
 
 
 def _check_can_be_read(x: Any) -> None:
@@ -129,7 +155,6 @@ def _split(view: StridedView) -> Iterator[StridedView]:
         yield view.part(start, (1,) * axis + (count, *shape[axis + 1 :]))
 
 
-def _bytes_of(tensor: _core.Tensor) -> memoryview:
-    packed = _core.convert(tensor, "strideway", **_AS_STORED)
+def _bytes_of(packed: _core.Tensor) -> memoryview:
     flat: Any = _core.describe(packed.ptr, (packed.nbytes,), None, _UINT8, base=packed)
     return memoryview(flat)
