@@ -10,7 +10,7 @@ from kit_marks import not_on_old_frameworks
 
 import strideway as sw
 from strideway import conformance
-from strideway._cli import main, registry
+from strideway._cli import advice, main, registry
 from strideway.conformance import _recorded
 from strideway.conformance._subject import subject_of
 
@@ -42,6 +42,36 @@ def test_a_refusal_is_shown_and_is_no_failure(command):
     assert (status, err) == (0, "")
     assert ["lanes", "optional", "refuse"] in rows and ["export-bool", "optional", "pass"] in rows
     assert out.endswith("2 pass, 1 refuse\n")
+
+
+def test_every_check_has_advice():
+    assert set(advice.ADVICE) == {check.id for check in conformance.CHECKS}
+
+
+@not_on_old_frameworks
+def test_failures_come_first_and_passes_on_request(command):
+    arguments = "check", "--consumer", "toy_dlpack:consumer.ignores_strides"
+    status, out, _ = command(*arguments)
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert status == 1 and "fails 5 of" in lines[0] and len(lines) < 40
+    assert lines[2:5] == [
+        "wrong permuted-strides",
+        "Meaning If you import a transposed tensor, you can get wrong values.",
+        "Way around Import a new, contiguous copy, such as x.copy() or x.clone().",
+    ]
+    assert "byte-offset" not in out and "strideway.convert" not in out
+    status, everything, _ = command(*arguments, "--all")
+    assert status == 1 and everything.startswith(out[: out.index("Seen")])
+    assert ["byte-offset", "required", "pass"] in map(str.split, everything.splitlines())
+
+
+@not_on_old_frameworks
+def test_a_librarys_control_characters_are_spelled_out(command, tmp_path, monkeypatch):
+    (tmp_path / "loud.py").write_text("def take(x): raise ValueError('\\x1b[2J')")
+    monkeypatch.chdir(tmp_path)
+    for how in "--only", "--repro":
+        _, out, _ = command("check", "--consumer", "loud:take", how, "contiguous")
+        assert "\x1b" not in out and "\\x1b[2J" in out
 
 
 @not_on_old_frameworks
@@ -168,9 +198,11 @@ def test_a_framework_that_does_not_import_is_a_row(command, only, tmp_path, monk
     monkeypatch.syspath_prepend(tmp_path)
     only("numpy", "torch", "jax", "warp", "strideway")
     monkeypatch.setattr(_recorded, "load", dict)  # so NumPy is checked now
-    status, out, err = command("doctor")
+    status, out, err = command("doctor", "--all")
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert (status, err) == (0, "")
+    assert lines[0] == f"Strideway {sw.__version__} finds 3 problems on this machine."
+    assert lines[2:4] == ["torch", "Meaning You cannot convert to or from torch."]
     assert "torch fails to import: OSError: libcudart.so: [cannot] open" in lines
     assert "jax crashes: SIGABRT" in lines
     assert any(line.startswith("warp 0.1 unusable") for line in lines)
@@ -181,6 +213,18 @@ def test_a_framework_that_does_not_import_is_a_row(command, only, tmp_path, monk
         2,
         "strideway check: error: jax could not be loaded: SIGABRT\n",
     )
+
+
+def test_the_doctor_leads_with_faults_and_keeps_the_tables_back(command, only, monkeypatch):
+    only("numpy", "strideway")
+    verdicts = {"contiguous": "pass", "copy-true": "wrong", "negative-strides": "crash"}
+    monkeypatch.setattr(_recorded, "verdicts_of", lambda *_: verdicts)
+    status, out, _ = command("doctor")
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert status == 0 and "finds no problem" in lines[0]
+    assert lines.index("crash in numpy: negative-strides") < lines.index("wrong in numpy: copy-true")
+    assert "Use sw.convert, or leave the keyword out" in out
+    assert "Copy kernel" not in out and "--all" in out
 
 
 PLUGIN = """

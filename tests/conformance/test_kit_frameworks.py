@@ -46,6 +46,8 @@ def verdicts(results):
         ),
         ("jax", "alignment", [("0.4.23", "0.4.35", "pass"), ("0.5.1", "0.10.2", "copy")]),
         ("jax", "bare-capsule", [("0.4.23", "0.5.1", "pass"), ("0.10", "0.10.2", "refuse")]),
+        ("jax", "loose-bool", [("0.4.35", "0.10.2", "wrong")]),
+        ("numpy", "loose-bool", [("1.26", "99", "pass")]),
         ("warp", "byte-offset", [("1.6", "1.20.1", "wrong")]),
         ("warp", "bool", [("1.6", "1.6", "refuse"), ("1.20", "99", "pass")]),
         ("torch", "byte-offset", [("2.5", "2.5.1", "wrong"), ("2.13", "99", "pass")]),
@@ -63,6 +65,14 @@ def test_a_known_fault_is_found_where_it_exists_and_nowhere_else(name, id, spans
     pytest.skip(f"{name} {version} has not been tried")
 
 
+def test_a_capsule_of_onnx_runtime_owns_nothing():
+    if Version(pytest.importorskip("onnxruntime").__version__) > Version("1.32.0"):
+        pytest.skip("this version has not been tried")
+    producer = "onnxruntime:OrtValue.ortvalue_from_numpy"
+    results = conformance.run(producer=producer, only="export-ownership")
+    assert results["export-ownership"].failed
+
+
 def test_strideway_passes_as_consumer_and_as_producer():
     _, results = alone("strideway")
     assert {id: each for id, each in verdicts(results).items() if each not in ("pass", "skip")} == {
@@ -70,7 +80,10 @@ def test_strideway_passes_as_consumer_and_as_producer():
         "float4-e2m1fn": "refuse",  # packed
     }
     skipped = [id for id, result in results.items() if result.verdict == "skip"]
-    assert [id for id in skipped if "ml_dtypes" not in results[id].detail] == ["deleter-view"]
+    assert [id for id in skipped if "ml_dtypes" not in results[id].detail] == [
+        "deleter-view",
+        "loose-bool",
+    ]
 
 
 @pytest.mark.parametrize(

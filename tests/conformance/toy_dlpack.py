@@ -66,6 +66,9 @@ class Imported:
         owner = None if self.fault == "views_hold_nothing" else self.owner
         return Imported(self.array[index], owner, self.fault)
 
+    def sum(self):
+        return (self.array.view("int8") if self.fault == "adds_raw_bytes" else self.array).sum()
+
     def __add__(self, other):
         array = self.array
         if self.fault == "computes_in_memory_order":
@@ -202,7 +205,9 @@ class Exporting:
                 _set_destructor(capsule, None)
             case "has_an_idle_deleter":
                 managed.deleter = _callback(lambda _: None)
-            case "holds_nothing":
+            case "holds_nothing" | "slices_hold_nothing" if (
+                self.fault == "holds_nothing" or self.array.base is not None
+            ):
                 _api("Py_DecRef", None, c.py_object)(self.array)
                 managed.deleter = None
             case "has_a_python_destructor":

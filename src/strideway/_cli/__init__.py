@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
+from .._errors import printable
 
 MISUSE = 2
 
@@ -44,6 +45,7 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
         help="takes a NumPy array, and returns your tensor of the same values",
     )
     add("--only", metavar="ID[,ID...]", action="append", help="run these checks alone")
+    add("--all", action="store_true", help="show every check, and not only those that fail")
     add(
         "--timeout",
         metavar="SECONDS",
@@ -76,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         help="show the installed frameworks, their faults, and what shares with what",
         description="Shows the installed frameworks, their faults, and what shares with what.",
     )
+    doctor.add_argument("--all", action="store_true", help="also show everything that works")
     doctor.add_argument("--json", action="store_true", help="print the report as JSON")
     return parser
 
@@ -86,12 +89,12 @@ def _run(options: argparse.Namespace) -> int:
         if options.command == "doctor":
             from .doctor import doctor
 
-            return doctor(as_json=options.json)
+            return doctor(as_json=options.json, shows_all=options.all)
         from .check import check
 
         return check(options)
     except (ValueError, ImportError) as error:
-        print(f"strideway {options.command}: error: {error}", file=sys.stderr)
+        print(f"strideway {options.command}: error: {printable(str(error))}", file=sys.stderr)
         return MISUSE
 
 

@@ -12,12 +12,13 @@ from typing import get_args
 
 from rich.text import Text
 
-from ..conformance import CHECKS, Result
+from .._tables import counted
+from ..conformance import CHECKS, Result, _recorded
 from ..conformance._repro import script
 from ..conformance._runner import TIMEOUT, Run, select
 from ..conformance._subject import subject_of
 from ..conformance._verdicts import Verdict
-from . import terminal
+from . import advice, terminal
 
 
 def check(options: Namespace) -> int:
@@ -37,7 +38,7 @@ def check(options: Namespace) -> int:
     if options.json:
         _print_json(run, results)
     else:
-        _print_table(run, results)
+        _print_report(run, results, shows_all=options.all or bool(ids))
         _print_next_step(options, results)
     return int(any(result.failed for result in results))
 
@@ -75,21 +76,47 @@ def _print_catalogue() -> None:
     terminal.show(table)
 
 
-def _print_table(run: Run, results: list[Result]) -> None:
+def _print_report(run: Run, results: list[Result], *, shows_all: bool) -> None:
     title = f"{run.subject.title} {run.version or ''}".strip()
+    failures = {each.id: each for each in results if each.failed}
+    outcome = f"fails {len(failures)} of" if failures else "fails none of"
+    terminal.show(
+        terminal.plain(f"{title} {outcome} {counted(len(results), 'check')}.", "bold"), ""
+    )
+    _print_failures(failures)
+    if failures and set(failures) <= _recorded.failures_of(run.subject.framework):
+        terminal.show("strideway.convert avoids these faults for you.", "")
+    if shows_all:
+        _print_tables(results)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in _counts(results).items() if count)
+    terminal.show(terminal.plain(f"{title}: {counts}", "bold"))
+    if not shows_all:
+        terminal.show("A copy or a refusal is no failure. Add --all to see every check.")
+
+
+def _print_failures(failures: dict[str, Result]) -> None:
+    for verdict, help, ids in advice.grouped((id, each.verdict) for id, each in failures.items()):
+        first = failures[ids[0]]
+        seen = f"{first.id}: {first.detail}" if len(ids) > 1 else first.detail
+        terminal.show(
+            terminal.finding(
+                terminal.coloured(verdict) + f" {', '.join(ids)}",
+                ("Meaning", help.meaning(verdict)),
+                ("Way around", help.way_around),
+                ("Rule", first.rule),
+                ("Seen", seen),
+            )
+        )
+
+
+def _print_tables(results: list[Result]) -> None:
     for role in dict.fromkeys(result.role for result in results):
         table = terminal.table("check", "level", "verdict", "detail")
         for each in results:
             if each.role == role:
-                detail = Text(each.detail, "" if each.failed else "dim")
+                detail = terminal.plain(each.detail, "" if each.failed else "dim")
                 table.add_row(each.id, each.level, terminal.coloured(each.verdict), detail)
-        terminal.show(Text(f"{title}, as a {role}", "bold"), "", table, "")
-
-    for each in results:
-        if each.failed:
-            terminal.show(terminal.coloured(each.verdict) + f" {each.id}. The rule: {each.rule}")
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in _counts(results).items() if count)
-    terminal.show(Text(f"{title}: {counts}", "bold"))
+        terminal.show(Text(f"As a {role}", "bold"), "", table, "")
 
 
 def _print_next_step(options: Namespace, results: list[Result]) -> None:

@@ -5,10 +5,6 @@ from __future__ import annotations
 import json
 import platform
 import time
-from typing import Any
-
-from rich.console import Group, RenderableType
-from rich.text import Text
 
 import strideway as sw
 
@@ -19,9 +15,8 @@ from ..conformance._runner import IMPORT_TIMEOUT, TIMEOUT, Run
 from ..conformance._subject import subject_of
 from . import registry, remedies, terminal
 from .check import with_progress
+from .doctor_output import Report, print_report
 from .survey import survey
-
-Report = dict[str, Any]
 
 # Looking must not claim a GPU's memory, or compile an add-on.
 _ENVIRONMENT = {
@@ -31,7 +26,7 @@ _ENVIRONMENT = {
 }
 
 
-def doctor(*, as_json: bool) -> int:
+def doctor(*, as_json: bool, shows_all: bool = False) -> int:
     report = {"machine": _machine(), **_survey()}
     for name, row in report["frameworks"].items():
         if name in PACKAGES and name != "strideway" and "version" in row:
@@ -40,7 +35,7 @@ def doctor(*, as_json: bool) -> int:
     if as_json:
         print(json.dumps(report, indent=2))
     else:
-        _print(report)
+        print_report(report, shows_all=shows_all)
     return 0
 
 
@@ -88,82 +83,3 @@ def _verdicts(name: str, row: Report) -> dict[str, str]:
         row.setdefault("problem", str(error))
         return {}
     return {result.id: result.verdict for result in results}
-
-
-def _machine_table(report: Report) -> RenderableType:
-    machine, jax = report["machine"], report["frameworks"].get("jax", {})
-    table = terminal.table("", "")
-    table.show_header = False
-    table.add_row("Python", machine["python"])
-    table.add_row("Copy kernel", machine["copy_kernel"])
-    table.add_row("Copy threads", str(machine["threads"]))
-    table.add_row("Allocations", f"aligned to {machine['cpu_align']} bytes")
-    if "alignment" in jax:
-        wanted = f"{jax['alignment']} bytes" if jax["alignment"] else "it shares at none"
-        table.add_row("JAX's alignment", wanted)
-    table.add_row("CUDA driver", machine["cuda_driver"])
-    return table
-
-
-def _frameworks_table(report: Report) -> RenderableType:
-    table = terminal.table("framework", "version", "status")
-    for name, row in report["frameworks"].items():
-        status = ": ".join(filter(None, (row["status"], row.get("problem"))))
-        style = "red" if "problem" in row else "" if "version" in row else "dim"
-        table.add_row(name, row.get("version", ""), Text(status), style=style)
-    return table
-
-
-def _faults_table(report: Report) -> RenderableType:
-    table = terminal.table("framework", "alone", "Strideway", "checks")
-    for name, row in report["frameworks"].items():
-        groups: dict[tuple[str, str], list[str]] = {}
-        for fault in row.get("faults", ()):
-            groups.setdefault((fault["verdict"], fault["remedy"] or "-"), []).append(fault["id"])
-        worst_first = sorted(groups, key=lambda key: "crash wrong refuse copy".index(key[0]))
-        for number, (verdict, remedy) in enumerate(worst_first):
-            ids = ", ".join(groups[verdict, remedy])
-            table.add_row("" if number else name, terminal.coloured(verdict), remedy, ids)
-    return table
-
-
-def _sharing_table(report: Report) -> RenderableType:
-    """In two halves, where one table would be too wide."""
-    sharing = report["sharing"]
-    targets = list(next(iter(sharing.values()), ()))
-    needed = sum(
-        max(len(name), len("refuse")) + 2 for name in (max(sharing, key=len, default=""), *targets)
-    )
-    half = len(targets) if needed <= terminal.width() else -(-len(targets) // 2)
-    parts: list[RenderableType] = []
-    for some in filter(None, (targets[:half], targets[half:])):
-        parts += ["", table := terminal.table("from \\ to", *some)]
-        for source, cells in sharing.items():
-            actions = [cells[target]["action"].replace("same", "-") for target in some]
-            table.add_row(source, *map(terminal.coloured, actions))
-    return Group(*parts[1:])
-
-
-def _sharing_notes(report: Report) -> list[str]:
-    """Why each of the pairs does not always share."""
-    sources: dict[tuple[str, str, str], list[str]] = {}
-    for source, cells in report["sharing"].items():
-        for target, cell in cells.items():
-            if cell["reasons"]:
-                key = cell["action"], target, ", ".join(cell["reasons"])
-                sources.setdefault(key, []).append(source)
-    return [
-        f"{action}: {', '.join(names)} to {target}: {reasons}"
-        for (action, target, reasons), names in sorted(sources.items())
-    ]
-
-
-def _print(report: Report) -> None:
-    for title, table in (
-        (f"Strideway {sw.__version__}", _machine_table),
-        ("Frameworks", _frameworks_table),
-        ("Faults in their own DLPack, and what Strideway does", _faults_table),
-        ("Sharing a new float32 vector", _sharing_table),
-    ):
-        terminal.show(Text(title, "bold"), "", table(report), "")
-    terminal.show(*_sharing_notes(report), "`strideway check NAME` has the details of each fault.")

@@ -9,6 +9,7 @@ from ..conformance._verdicts import FAILURES
 
 _OWN_EXPORT = "never passes a capsule on"
 _OWN_COPY = "makes every copy itself"
+_KEEPS = "keeps the source alive too"
 _OTHER_WAY = "reads it by another protocol"
 
 # For the faults of protocol. For a kind of tensor, the planner is asked.
@@ -26,6 +27,9 @@ _REMEDIES = {
     "export-bool": _OTHER_WAY,
     "export-split-strides": _OTHER_WAY,
     "export-pending-exception": _OTHER_WAY,
+    "loose-bool": "looks at the bytes, and copies if it must",
+    "export-lifetime": _KEEPS,
+    "export-ownership": _KEEPS,
     "export-lazy-negation": "applies it in one copy",
 }
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from rich import box
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Table
 from rich.text import Text
+
+from .._errors import printable
 
 _STYLES = {
     "pass": "green",
@@ -52,6 +55,21 @@ def table(*header: str, wraps: int = 1) -> Table:
     for number, name in enumerate(header):
         made.add_column(name, no_wrap=number < len(header) - wraps, overflow="fold")
     return made
+
+
+def plain(text: str, style: str = "") -> Text:
+    """For what a framework has said, which may hold control characters."""
+    return Text(printable(text), style)
+
+
+def finding(heading: Text, *rows: tuple[str, str]) -> RenderableType:
+    """A heading, and labelled sentences below it."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, sentence in rows:
+        grid.add_row(label, plain(sentence))
+    return Group(heading, Padding(grid, (0, 0, 1, 2), expand=False))
 
 
 def coloured(verdict: str) -> Text:

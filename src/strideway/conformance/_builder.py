@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import operator
 import re
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from .._process.forks import fork_safe_lock
 from . import _native
 from ._capsules import TYPE_NAMES
 
@@ -20,7 +20,7 @@ _MARGIN = 1024
 
 # The memory of each export whose deleter has yet to run.
 _lent: dict[int, Any] = {}
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def _dlpack_dtype(dtype: np.dtype[Any]) -> tuple[int, int, int]:

@@ -64,6 +64,36 @@ def imports_capsule(library: Library, source: Producer) -> Finding:
     return examine(library, library.consume(source.__dlpack__()), source)
 
 
+def logic_on(library: Library, source: Producer) -> dict[str, Any]:
+    """The results of those operations on booleans that the library has."""
+    y, results = library.consume(source), {}
+    operations: dict[str, Callable[[], Any]] = {
+        "y.sum()": lambda: y.sum(),
+        "y * 1": lambda: y * 1,
+        "~y": lambda: ~y,
+        "y[0] == y[1]": lambda: y[0] == y[1],
+        "y[0] & y[1]": lambda: y[0] & y[1],
+        "y[0] ^ y[1]": lambda: y[0] ^ y[1],
+    }
+    for name, operation in operations.items():
+        with contextlib.suppress(Exception):
+            results[name] = np.array(library.read(operation()), "int64").ravel()
+    return results
+
+
+def takes_any_byte_for_true(library: Library, source: Producer) -> Finding:
+    stored = source.memory[source.address - source.memory.ctypes.data :][: source.values.size]
+    loose = stored.copy()
+    stored[:] = loose != 0
+    if not (expected := logic_on(library, source)):
+        return "skip", "it has no operators for booleans"
+    stored[:] = loose
+    for name, found in logic_on(library, source).items():
+        if name in expected and (wrong := np.flatnonzero(found != expected[name])).size:
+            return "wrong", f"{name} gives {found[wrong[0]]} for {expected[name][wrong[0]]}"
+    return "pass", ""
+
+
 def asks_for_version(library: Library, source: Producer) -> bool:
     with contextlib.suppress(Exception):
         library.consume(source)
@@ -265,6 +295,8 @@ def _probe(
 
 
 _UNKNOWN_DTYPE = 99, 32, 1
+# Long enough for vector instructions, which may differ from the scalar ones.
+_LOOSE_BOOLEANS = "np.tile(np.uint8([[0, 1, 2, 255, 128, 4], [0, 255, 1, 1, 2, 0]]), 24).view(bool)"
 
 # Each layout has a shape of its own. A compiler that has seen a shape may reuse its code for
 # another layout, and so hide the fault or change it.
@@ -358,6 +390,8 @@ PROBES = (
            deletes_when_refusing, dtype=_UNKNOWN_DTYPE),
     _probe("null-deleter", "required",
            "A NULL deleter is not called.", survives_null_deleter, deleter=False),
+    _probe("loose-bool", "optional",
+           "Every byte but 0 is True, as in NumPy.", takes_any_byte_for_true, _LOOSE_BOOLEANS),
 )
 # fmt: on
 

@@ -252,6 +252,26 @@ def outlives_other_export(library: Library, values: Any) -> Finding:
     return still_valid(library, second, values, traces, "when another export is deleted")
 
 
+def owns_its_memory(library: Library, values: Any, view: Callable[[Any], Any]) -> Finding:
+    """Of a slice, whose memory is another tensor's, and of a size that is allocated differently."""
+    export = ask(x := view_of(library, source := values.copy(), view))
+    if export.device[0] != 1:
+        return "skip", "the tensor is not in host memory"
+    is_borrowed = 0 <= export.address - source.ctypes.data < source.nbytes
+    lender, before = weakref.ref(source), ctypes.string_at(export.address, 64)
+    take(export)
+    del x, source
+    gc.collect()
+    if is_borrowed and lender() is None:
+        return "wrong", "the memory is freed with the tensor, and the deleter has not been called"
+    others = [library.produce(-values) for _ in range(16)]  # they take any memory that is free
+    if ctypes.string_at(export.address, 64) != before:
+        return "wrong", "the memory goes to a new tensor, and the deleter has not been called"
+    others.clear()
+    delete(export)
+    return "pass", ""
+
+
 def resident_bytes() -> int:
     with contextlib.suppress(OSError), open("/proc/self/statm") as sizes:
         return int(sizes.read().split()[1]) * mmap.PAGESIZE
@@ -413,5 +433,8 @@ PROBES = (
            "Dropping a capsule keeps an exception that is in flight.", keeps_pending_exception),
     _probe("exchange-api", "optional",
            "__dlpack_c_exchange_api__ is complete, and exports the values.", has_exchange_api),
+    _probe("ownership", "required",
+           "The capsule of a slice owns the memory, until its deleter is called.",
+           owns_its_memory, "ramp(40, 1024)", view="x[1:]"),
 )
 # fmt: on

@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 from ._runner import CHECKS
+from ._verdicts import FAILURES
 
 PATH = Path(__file__).with_name("recorded.json")
 
@@ -29,3 +30,9 @@ def verdicts_of(framework: str, version: str) -> dict[str, str] | None:
         return None
     found = {id: verdict for verdict, ids in record.items() for id in ids}
     return {check.id: found.get(check.id, "pass") for check in CHECKS}
+
+
+def failures_of(framework: str | None) -> set[str]:
+    """The checks that any recorded version of it fails."""
+    records = load().get(framework or "", {}).values()
+    return {id for record in records for verdict in FAILURES for id in record.get(verdict, ())}

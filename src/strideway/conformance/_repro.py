@@ -12,6 +12,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+from .._errors import printable
 from ._builder import FILLER, Producer
 from ._catalogue import Probe
 from ._excerpts import PACKAGE, Scope, excerpt, names_in, scope_of
@@ -229,5 +230,8 @@ def script(subject: Subject, seen: Result, version: str | None = None) -> str:
         f"DLPack, for a {seen.role} ({seen.level}): {seen.rule}",
         f"Seen with {title}: {seen.verdict}: {seen.detail}".removesuffix(": "),
     )
-    head = [textwrap.fill(x, 100, initial_indent="# ", subsequent_indent="#   ") for x in about]
+    head = [
+        textwrap.fill(printable(x), 100, initial_indent="# ", subsequent_indent="#   ")
+        for x in about
+    ]
     return "\n\n".join(["\n".join([*head, *sorted(imports)]), *definitions, ending])
