@@ -7,7 +7,7 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find native/core native/python native/conformance.c src -type f -not -name '*.pyc' -not -name '*.so')
 C_FILES := $(shell find native tests -name '*.[ch]' -o -name '*.inc')
 OLD := jax-0.4.35 jax-0.4.23
-OTHER_PYTHONS := jax-0.4.35 newest free-threaded
+OTHER_PYTHONS := jax-0.4.35 torch-2.14.1 newest free-threaded
 STRICT := $(if $(CI),--config-settings=cmake.define.STRIDEWAY_WERROR=ON)
 # These leave out the long tests that no framework's version can affect.
 WITHOUT_LONG := --ignore tests/conformance/test_kit_faults.py --ignore tests/conformance/test_kit_command.py \
@@ -27,7 +27,8 @@ SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recov
 # Modules are compiled as they are first imported, which is far less work than compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo dev quick test test-wide test-old test-newest test-free-threaded test-gpu test-install test-native \
+.PHONY: demo dev quick test test-wide test-old test-newest test-newest-torch test-free-threaded \
+	test-gpu test-install test-native \
 	test-platforms test-sanitized fuzz models bench bench-gpu tables lint clean $(OLD:%=test-%)
 .SECONDARY:
 
@@ -65,8 +66,12 @@ test-old: $(OLD:%=test-%) .venvs/jax-0.5.1/built .venvs/jax-0.4.28/built
 		tests/conformance/test_kit_frameworks.py
 	.venvs/jax-0.4.28/bin/python -m pytest -q tests/frameworks/test_reported_faults.py
 
+test-newest: test-newest-torch
 $(OLD:%=test-%) test-newest: test-%: .venvs/%/built
 	$(FEWER_EXAMPLES) .venvs/$*/bin/python -m pytest -q $(WITHOUT_LONG) --ignore tests/core/test_copy_engine.py
+
+test-newest-torch: .venvs/torch-2.14.1/built
+	$(FEWER_EXAMPLES) .venvs/torch-2.14.1/bin/python -m pytest -q tests/frameworks
 
 test-free-threaded: .venvs/free-threaded/built
 	$(FEWER_EXAMPLES) .venvs/free-threaded/bin/python -m pytest -q $(WITHOUT_LONG)
@@ -133,6 +138,11 @@ clean:
 
 .venvs/jax-0.4.35/created:
 	micromamba create -q -y -p ./$(@D) -c conda-forge python=3.12 pytorch-cpu=2.5.1 pip
+	touch $@
+
+# PyPI's build for Linux cannot be imported without gigabytes of CUDA libraries.
+.venvs/torch-2.14.1/created:
+	micromamba create -q -y -p ./$(@D) -c conda-forge python=3.13 pytorch-cpu=2.14.1 pip
 	touch $@
 
 .venvs/newest/created:

@@ -126,6 +126,26 @@ def test_a_tree_keeps_its_form_and_takes_one_segment():
         assert len({_segments.holding(leaf) for leaf in leaves if leaf.nbytes}) == 1
 
 
+def test_what_is_left_behind_is_told_once():
+    names = np.array(["a", "b"])
+    with pytest.warns(sw.UnconvertedWarning, match="names") as caught:
+        shared = sw.to_shared_memory({"names": names, "x": ramp(3)})
+    assert len(caught) == 1 and shared["names"] is names and _segments.holding(shared["x"])
+
+
+@needs("jax")
+@pytest.mark.filterwarnings("ignore::strideway.UnconvertedWarning")
+def test_registered_nodes():
+    from jax.experimental.sparse import BCOO
+    from jax.tree_util import Partial
+
+    sparse = BCOO.fromdense(np.eye(2, dtype="float32"))
+    bound, kept = sw.to_shared_memory([Partial(print, own("jax", ramp(3))), sparse])
+    assert type(bound) is Partial and _segments.holding(bound.args[0])
+    assert_same(np.asarray(bound.args[0]), ramp(3))
+    assert kept is sparse
+
+
 def test_trees_without_elements():
     assert sw.to_shared_memory({"name": "a"}) == {"name": "a"}
     empty = sent(sw.to_shared_memory(frozen(ramp(0, 3))))

@@ -135,7 +135,9 @@ def _faults(report: Report) -> list[RenderableType]:
             way_around = f"Use sw.convert, or {way_around[0].lower()}{way_around[1:]}"
         heading = terminal.coloured(verdict) + f" in {names}: {', '.join(ids)}"
         found.append(
-            terminal.finding(heading, ("Meaning", help.meaning(verdict)), ("Way around", way_around))
+            terminal.finding(
+                heading, ("Meaning", help.meaning(verdict)), ("Way around", way_around)
+            )
         )
     return found
 

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 from .. import _core
-from .._convert.trees.containers import container_of
+from .._convert.trees.containers import fields_of
 from .._errors import type_name
 from .._process.signals import reraise_interrupt
 from . import _reducers
@@ -57,8 +57,8 @@ def _items_of(x: Any) -> Iterable[Any]:
         return x.data.values()
     if isinstance(x, list | tuple):
         return x
-    if hasattr(type(x), "__dataclass_fields__") and (container := container_of(type(x))):
-        return (value for _, value in container.items(x))
+    if hasattr(type(x), "__dataclass_fields__"):
+        return fields_of(x).values()
     return ()
 
 

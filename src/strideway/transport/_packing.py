@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import errno
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .._convert.trees.walk import Walk, is_tree
+from .._convert.trees import flatten
 from .._core import Tensor
 from .._errors import ConversionError, Reason, TooLargeError, error_from
 from .._model import dtypes
@@ -20,9 +19,9 @@ from ._segments import Segment
 
 
 def pack(x: Any) -> Any:
-    tree = _core.convert(x, "strideway", device="cpu")
-    leaves: list[Tensor] = []
-    _each_tensor(tree, leaves.append, rebuilds=False)
+    flat = flatten(_core.convert(x, "strideway", device="cpu"))
+    # Any other leaf is in a node that was left behind, of which the conversion has warned.
+    leaves = [leaf for leaf in flat.leaves if type(leaf) is Tensor]
 
     # Tied leaves are one object by now. Read-only ones part, as they do under writable=True: an
     # immutable framework may keep equal values in one buffer, and each result can be refilled.
@@ -32,14 +31,12 @@ def pack(x: Any) -> Any:
     for source, copy in zip(sources, _copies_of(sources), strict=True):
         copies[id(source)].append(copy)
 
-    def copy_of(leaf: Tensor) -> Tensor:
+    def copy_of(leaf: Any) -> Any:
+        if type(leaf) is not Tensor:
+            return leaf
         return copies[id(leaf)].pop() if leaf.readonly else copies[id(leaf)][0]
 
-    return _each_tensor(tree, copy_of, rebuilds=True)
-
-
-def _each_tensor(tree: Any, function: Callable[[Tensor], Any], *, rebuilds: bool) -> Any:
-    return Walk(rebuilds=rebuilds).over(tree, function) if is_tree(tree) else function(tree)
+    return flat.rebuild(map(copy_of, flat.leaves))
 
 
 def _copies_of(sources: list[Tensor]) -> list[Tensor]:
