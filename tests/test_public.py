@@ -18,6 +18,7 @@ SIGNATURES = {
     "may_share_memory": "(a, b)",
     "register": "(framework)",
     "save": "(tree, path, *, metadata=None)",
+    "synchronize": "()",
     "to_shared_memory": "(x)",
     "view": "(x, /)",
     "watch": "(strict=False)",

@@ -107,16 +107,20 @@ static PyObject *finished(const Conversion *conversion, PyObject *wrapped) {
     return PyObject_Vectorcall(conversion->route->handover.finish, arguments, 2, NULL);
 }
 
-// `ready_on` is the stream on which CUDA memory holds its values.
-static PyObject *hand_over(const Conversion *conversion, const sw_view *view, Owner *owner,
-                           PyObject *ready_on, bool returning) {
+// `ready_on` is the stream on which CUDA memory holds its values. `x` is NULL for a copy.
+static PyObject *hand_over(const Conversion *conversion, PyObject *x, const sw_view *view,
+                           Owner *owner, PyObject *ready_on, bool returning) {
     const Route *route = conversion->route;
     Owner *held =
         route->tracks_read_only ? owner_tracking_read_only(owner, view) : (Owner *)Py_NewRef(owner);
     PyObject *stream = NULL;
     if (held && is_cuda(view)) {
         stream = stream_of_result(conversion, view->device.device_id, ready_on);
-        Py_SETREF(held, stream ? share_with_stream(view, held, ready_on, stream) : NULL);
+        PyObject *recorder = x ? route->stream_recorder : NULL;
+        const int recorded =
+            stream ? record_stream(recorder, x, view->device.device_id, ready_on, stream) : -1;
+        if (recorded < 0) Py_CLEAR(held);
+        if (!recorded) Py_SETREF(held, share_with_stream(view, held, ready_on, stream));
     }
     PyObject *result = held ? wrap_memory(route, view, held, stream) : NULL;
     Py_XDECREF(held);
@@ -146,7 +150,8 @@ static PyObject *share(Conversion *conversion, PyObject *x) {
     }
     // From here the target may hold the memory, so a bare capsule cannot be handed back.
     source->capsule = NULL;
-    return hand_over(conversion, &source->view, source->owner, source->stream, source->returning);
+    return hand_over(conversion, x, &source->view, source->owner, source->stream,
+                     source->returning);
 }
 
 static PyObject *copy_on_host(Conversion *conversion) {
@@ -155,7 +160,7 @@ static PyObject *copy_on_host(Conversion *conversion) {
     sw_view view = {.strides = strides};
     Owner *owner = copy_to_new(&view, &source->view, source->marks, conversion->route);
     PyObject *result = owner && report_copy(conversion) == 0
-                           ? hand_over(conversion, &view, owner, NULL, false)
+                           ? hand_over(conversion, NULL, &view, owner, NULL, false)
                            : NULL;
     Py_XDECREF(owner);
     return result;
@@ -172,7 +177,7 @@ static PyObject *copy_by_copier(Conversion *conversion) {
     if (report_copy(conversion) == 0)
         result = conversion->route->handover.protocol == PROTOCOL_NONE
                      ? Py_NewRef((PyObject *)copy)
-                     : hand_over(conversion, &copy->view, copy->owner, copy->stream, false);
+                     : hand_over(conversion, NULL, &copy->view, copy->owner, copy->stream, false);
     Py_DECREF(copy);
     return result;
 }

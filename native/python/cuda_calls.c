@@ -1,6 +1,8 @@
 #include "cuda_calls.h"
 
 #include "hooks.h"
+#include "release.h"
+#include "source.h"
 #include "streams.h"
 #include "tensor.h"
 
@@ -28,6 +30,7 @@ static bool is_usable(sw_stream stream, sw_error *error) {
 static PyObject *copy_to_device(const Tensor *to, const Tensor *from) {
     const sw_stream stream = stream_of_tensor(to);
     const bool is_upload = !is_cuda(&from->view);
+    limit_held_memory(stream);
     if (!is_upload && order_streams(stream_of_tensor(from), stream) < 0) return NULL;
     Owner *held = fenced(from->owner, stream.device, to->stream);
     if (!held) return NULL;
@@ -81,11 +84,31 @@ static PyObject *cuda_zero(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyObject *cuda_order(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    const Tensor *earlier, *later;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &TensorType, &earlier, &TensorType, &later) ||
-        order_streams(stream_of_tensor(earlier), stream_of_tensor(later)) < 0)
+    int first, second;
+    PyObject *earlier, *later;
+    if (!PyArg_ParseTuple(arguments, "(iO)(iO)", &first, &earlier, &second, &later) ||
+        order_streams(stream_on(first, earlier), stream_on(second, later)) < 0)
         return NULL;
     Py_RETURN_NONE;
+}
+
+static PyObject *cuda_new_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int device;
+    if (!PyArg_ParseTuple(arguments, "i", &device)) return NULL;
+    sw_stream stream;
+    sw_error error;
+    if (!sw_stream_create(device, &stream, &error)) return outcome(false, &error);
+    return PyLong_FromSize_t(stream.handle);
+}
+
+static PyObject *cuda_call_relaxed(PyObject *Py_UNUSED(module), PyObject *function) {
+    sw_cu_enum mode = SW_CU_STREAM_CAPTURE_MODE_RELAXED;
+    sw_error error;
+    if (!sw_cuda_open(&error) || !SW_CUDA(&error, cuThreadExchangeStreamCaptureMode, &mode))
+        return outcome(false, &error);
+    PyObject *result = PyObject_CallNoArgs(function);
+    sw_cuda_restore(mode);
+    return result;
 }
 
 static PyObject *cuda_finish(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -134,6 +157,19 @@ static PyObject *stream_of(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return Py_NewRef(tensor->stream ? tensor->stream : Py_None);
 }
 
+static PyObject *cuda_share(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *tensor, *stream;
+    Source source;
+    source_init(&source);
+    if (!PyArg_ParseTuple(arguments, "OO", &tensor, &stream) || read_tensor(&source, tensor) < 0)
+        return NULL;
+    Py_SETREF(source.owner, share_with_stream(&source.view, source.owner, source.stream, stream));
+    Py_XSETREF(source.stream, Py_NewRef(stream));
+    PyObject *result = source.owner ? tensor_from_source(&source) : NULL;
+    source_clear(&source, true);
+    return result;
+}
+
 static PyObject *use_cuda_driver(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *path;
     if (!PyArg_ParseTuple(arguments, "z", &path)) return NULL;
@@ -148,16 +184,25 @@ static PyObject *releases_pending(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return PyBool_FromLong(sw_fences_pending() || !sw_queue_is_idle());
 }
 
+static PyObject *finish_releases(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument)) {
+    sw_error error;
+    return outcome(release_everything(&error), &error);
+}
+
 PyMethodDef cuda_functions[] = {
     {"cuda_copy", cuda_copy, METH_VARARGS, NULL},
     {"cuda_zero", cuda_zero, METH_VARARGS, NULL},
     {"cuda_order", cuda_order, METH_VARARGS, NULL},
+    {"cuda_new_stream", cuda_new_stream, METH_VARARGS, NULL},
+    {"cuda_call_relaxed", cuda_call_relaxed, METH_O, NULL},
     {"cuda_finish", cuda_finish, METH_VARARGS, NULL},
     {"cuda_stream_state", cuda_stream_state, METH_VARARGS, NULL},
     {"cuda_locate", cuda_locate, METH_O, NULL},
     {"cuda_driver", cuda_driver, METH_NOARGS, NULL},
     {"stream_of", stream_of, METH_VARARGS, NULL},
+    {"cuda_share", cuda_share, METH_VARARGS, NULL},
     {"use_cuda_driver", use_cuda_driver, METH_VARARGS, NULL},
     {"releases_pending", releases_pending, METH_NOARGS, NULL},
+    {"finish_releases", finish_releases, METH_NOARGS, NULL},
     {0},
 };

@@ -8,10 +8,17 @@
 #include <stdatomic.h>
 
 #include "../core/cuda/fence.h"
+#include "../core/platform.h"
+
+// A release can drop another result, which takes another round. The bound is for a program whose
+// other threads never stop dropping results.
+enum { MOST_ROUNDS = 64, PAUSE_NANOSECONDS = 50000 };
 
 static atomic_bool exiting;
 static atomic_ulong main_thread;
 static atomic_bool call_pending;
+static atomic_int drains;            // that have taken releases from the queue, and not yet run all
+static _Thread_local int own_drains; // those on this thread
 
 static void run(Release *release) {
     Py_DECREF(release->object);
@@ -19,10 +26,34 @@ static void run(Release *release) {
 }
 
 void release_queued(void) {
+    if (sw_queue_is_empty()) return;
+    drains++;
+    own_drains++;
     for (sw_queued *item = sw_queue_take(), *next; item; item = next) {
         next = item->next;
         run((Release *)item);
     }
+    own_drains--;
+    drains--;
+}
+
+bool release_everything(sw_error *error) {
+    // Inside a release, to wait for the others could be to wait for each other.
+    if (own_drains || sw_fences_are_calling()) return true;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        PyThreadState *state = PyEval_SaveThread();
+        const bool finished = sw_fences_finish(error);
+        PyEval_RestoreThread(state);
+        release_queued();
+        while (drains) {
+            state = PyEval_SaveThread();
+            sw_sleep(PAUSE_NANOSECONDS);
+            PyEval_RestoreThread(state);
+        }
+        if (!finished) return false;
+        if (!sw_fences_pending() && sw_queue_is_empty() && !drains) break;
+    }
+    return true;
 }
 
 static int drain_on_main_thread(void *Py_UNUSED(argument)) {
@@ -76,6 +107,7 @@ static PyObject *stop(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(argument)) 
 static void become_main_thread(void) {
     main_thread = (unsigned long)pthread_self();
     call_pending = false;
+    drains = own_drains;
 }
 
 int release_start(void) {

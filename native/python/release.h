@@ -4,6 +4,7 @@
 #include "compat.h"
 
 #include "../core/queue.h"
+#include "../core/view.h"
 
 typedef struct {
     sw_queued link;
@@ -15,5 +16,8 @@ void release_anywhere(Release *release);
 
 // Runs the releases that other threads have queued.
 void release_queued(void);
+
+// Returns once all that has been dropped is released, on the GPU and on any thread.
+bool release_everything(sw_error *error);
 
 int release_start(void);

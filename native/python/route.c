@@ -173,16 +173,17 @@ static int parse_handover(Handover *handover, PyObject *record) {
 
 static PyObject *route_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
-        "decision",         "step",     "dtype",   "access", "alignment", "ties",
-        "tracks_read_only", "warns",    "is_copy", "tail",   "otherwise", "handover",
-        "copier",           "if_loose", NULL};
+        "decision",         "step",     "dtype",           "access", "alignment", "ties",
+        "tracks_read_only", "warns",    "is_copy",         "tail",   "otherwise", "handover",
+        "copier",           "if_loose", "stream_recorder", NULL};
     Route *self = (Route *)type->tp_alloc(type, 0);
     PyObject *tail = NULL, *handover = NULL, *copier = Py_None;
-    if (!self || !PyArg_ParseTupleAndKeywords(
-                     arguments, keywords, "Oi|$iinppppOO!OOO!", names, &self->decision, &self->step,
-                     &self->dtype, &self->access, &self->alignment, &self->ties,
-                     &self->tracks_read_only, &self->warns, &self->is_copy, &tail, &RouteType,
-                     &self->otherwise, &handover, &copier, &RouteType, &self->if_loose))
+    if (!self ||
+        !PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "Oi|$iinppppOO!OOO!O", names, &self->decision, &self->step,
+            &self->dtype, &self->access, &self->alignment, &self->ties, &self->tracks_read_only,
+            &self->warns, &self->is_copy, &tail, &RouteType, &self->otherwise, &handover, &copier,
+            &RouteType, &self->if_loose, &self->stream_recorder))
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());

@@ -27,6 +27,7 @@ typedef struct Route {
     PyObject *copier; // (Tensor, device, stream) -> Tensor; NULL if the host's engine can do it.
                       // If the handover has no protocol, what it returns is the result.
     Handover handover;
+    PyObject *stream_recorder; // of the source's framework on CUDA (see gpu.py); may be NULL
 
     // The last axes must have these extents; if not, `otherwise` is the route.
     int tail_ndim;

@@ -12,8 +12,11 @@ typedef struct {
     Release release; // of a tuple: the owner behind the fence, and the stream
 } Fence;
 
+// The fields of a Stream that are read here.
+enum { STREAM_HANDLE = 0, STREAM_JOIN = 3 };
+
 sw_stream stream_on(int device, PyObject *stream) {
-    if (stream && PyTuple_Check(stream)) stream = PyTuple_GET_ITEM(stream, 0);
+    if (stream && PyTuple_Check(stream)) stream = PyTuple_GET_ITEM(stream, STREAM_HANDLE);
     const uintptr_t handle = stream ? PyLong_AsUnsignedLongMask(stream) : 0;
     return (sw_stream){device, handle ? handle : SW_LEGACY_STREAM};
 }
@@ -23,8 +26,44 @@ int order_streams(sw_stream earlier, sw_stream later) {
     return sw_stream_order(earlier, later, &error) ? 0 : raise_error(&error);
 }
 
+static Release *release_of(sw_fence *fence) {
+    return &((Fence *)((char *)fence - offsetof(Fence, fence)))->release;
+}
+
 static void release_behind(sw_fence *fence) {
-    release_anywhere(&((Fence *)((char *)fence - offsetof(Fence, fence)))->release);
+    release_anywhere(release_of(fence));
+}
+
+static PyObject *join_of(PyObject *stream) {
+    return stream && PyTuple_Check(stream) ? PyTuple_GET_ITEM(stream, STREAM_JOIN) : Py_None;
+}
+
+static bool call_join(sw_fence *fence) {
+    static bool has_reported; // a failure repeats until the fence is given up
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *join = join_of(PyTuple_GET_ITEM(release_of(fence)->object, 1));
+    PyObject *result = PyObject_CallNoArgs(join);
+    if (!result && !has_reported) PyErr_WriteUnraisable(join);
+    PyErr_Clear();
+    has_reported = !result;
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return !has_reported;
+}
+
+// Any thread may let go, and the legacy stream waits for every thread's default stream.
+static sw_stream fence_stream(sw_stream stream) {
+    if (stream.handle == SW_PER_THREAD_STREAM) stream.handle = SW_LEGACY_STREAM;
+    return stream;
+}
+
+void limit_held_memory(sw_stream stream) {
+    sw_fences_poll();
+    if (!sw_fences_may_be_over_limit(fence_stream(stream))) return;
+    PyThreadState *state = PyEval_SaveThread();
+    sw_fences_wait_for_limit(fence_stream(stream));
+    PyEval_RestoreThread(state);
+    release_queued();
 }
 
 static void set_fence(Deferral *deferral) {
@@ -32,9 +71,7 @@ static void set_fence(Deferral *deferral) {
 }
 
 Owner *fenced(Owner *owner, int device, PyObject *stream) {
-    sw_stream waited_for = stream_on(device, stream);
-    // Any thread may let go, and the legacy stream waits for every thread's default stream.
-    if (waited_for.handle == SW_PER_THREAD_STREAM) waited_for.handle = SW_LEGACY_STREAM;
+    const sw_stream waited_for = fence_stream(stream_on(device, stream));
     if (owner->holds == HOLDS_FENCE) {
         const Fence *earlier = (Fence *)owner->fence;
         PyObject *kept = PyTuple_GET_ITEM(earlier->release.object, 1);
@@ -63,7 +100,10 @@ Owner *fenced(Owner *owner, int device, PyObject *stream) {
         return NULL;
     }
     *fence = (Fence){.deferral = {set_fence},
-                     .fence = {.stream = waited_for, .passed = release_behind},
+                     .fence = {.stream = waited_for,
+                               .size = owner->range.high - owner->range.low,
+                               .passed = release_behind,
+                               .join = join_of(stream) == Py_None ? NULL : call_join},
                      .release = {.object = held, .memory = fence}};
     owner->is_fenced = true;
     outer->holds = HOLDS_FENCE;
@@ -73,10 +113,22 @@ Owner *fenced(Owner *owner, int device, PyObject *stream) {
     return outer;
 }
 
+int record_stream(PyObject *recorder, PyObject *x, int device, PyObject *ready_on,
+                  PyObject *stream) {
+    if (!recorder || join_of(stream) != Py_None ||
+        !sw_same_stream(stream_on(device, ready_on), stream_on(device, stream)))
+        return false;
+    PyObject *recorded = PyObject_CallFunction(
+        recorder, "OiK", x, device, (unsigned long long)stream_on(device, stream).handle);
+    const int outcome = recorded ? recorded == Py_True : -1;
+    Py_XDECREF(recorded);
+    return outcome;
+}
+
 Owner *share_with_stream(const sw_view *view, Owner *owner, PyObject *ready_on, PyObject *used_on) {
     const int device = view->device.device_id;
     if (view->count == 0) return (Owner *)Py_NewRef(owner);
-    sw_fences_poll(); // so that a fast loop does not pile up memory between the thread's polls
+    limit_held_memory(stream_on(device, used_on));
     if (order_streams(stream_on(device, ready_on), stream_on(device, used_on)) < 0) return NULL;
     return fenced(owner, device, used_on);
 }

@@ -1,8 +1,7 @@
 // Shares CUDA memory with a stream: that stream waits for the memory, and its release for that
 // stream.
 //
-// A stream is held as a Python object: its handle, or a Stream of devices.py, which begins with
-// its handle and keeps it alive.
+// A stream is held as a Python object: its handle, or a Stream of devices.py, which keeps it alive.
 #pragma once
 
 #include "owner.h"
@@ -18,8 +17,16 @@ sw_stream stream_on(int device, PyObject *stream);
 
 int order_streams(sw_stream earlier, sw_stream later);
 
+// Lets go of what the stream has finished with, and waits for it if it still holds too much.
+void limit_held_memory(sw_stream stream);
+
 // An owner that holds `owner` until the work that is on `stream` when it dies has been done.
 Owner *fenced(Owner *owner, int device, PyObject *stream);
 
-// Both, for a view that is ready on one stream and will be used on another.
+// Whether the allocator of `x` has undertaken to reuse its memory only after the work on `stream`,
+// so that no fence is needed; or -1. `recorder` is what CudaBackend.stream_recorder gave, or NULL.
+int record_stream(PyObject *recorder, PyObject *x, int device, PyObject *ready_on,
+                  PyObject *stream);
+
+// Order and a fence, for a view that is ready on one stream and will be used on another.
 Owner *share_with_stream(const sw_view *view, Owner *owner, PyObject *ready_on, PyObject *used_on);

@@ -21,6 +21,7 @@ from ._inspect.overlap import may_share_memory
 from ._inspect.watch import watch
 from ._memory.aligned import aligned
 from ._memory.create import empty, zeros
+from ._memory.synchronize import synchronize
 from ._report import Plan, Report
 from .transport._shared import to_shared_memory
 
@@ -44,6 +45,7 @@ __all__ = [
     "may_share_memory",
     "register",
     "save",
+    "synchronize",
     "to_shared_memory",
     "view",
     "watch",

@@ -1,5 +1,5 @@
 // The part of NVIDIA's driver API that Strideway calls, declared here so that building needs no
-// toolkit. tests/cuda/header_check.c compares all of it with cuda.h.
+// toolkit. tests/copy/cuda/header_check.c compares all of it with cuda.h.
 #pragma once
 
 #include <stddef.h>
@@ -16,6 +16,7 @@ typedef struct CUevent_st *sw_cu_event;
     X(CUDA_ERROR_NOT_READY, 600) \
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906) \
     X(CU_EVENT_DISABLE_TIMING, 2) \
+    X(CU_STREAM_NON_BLOCKING, 1) \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
@@ -37,6 +38,8 @@ typedef struct CUevent_st *sw_cu_event;
     X(cuEventDestroy, "_v2", (sw_cu_event)) \
     X(cuEventRecord, "", (sw_cu_event, sw_cu_stream)) \
     X(cuEventQuery, "", (sw_cu_event)) \
+    X(cuEventSynchronize, "", (sw_cu_event)) \
+    X(cuStreamCreate, "", (sw_cu_stream *, unsigned)) \
     X(cuStreamWaitEvent, "", (sw_cu_stream, sw_cu_event, unsigned)) \
     X(cuStreamSynchronize, "", (sw_cu_stream)) \
     X(cuStreamIsCapturing, "", (sw_cu_stream, sw_cu_enum *)) \

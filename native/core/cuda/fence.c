@@ -1,5 +1,5 @@
-// Events are polled. A host function on the stream would stall the stream while it ran, and
-// waiting for one event would hold back the fences of other streams.
+// Events are polled. A host function on the stream would stall the stream while it ran, and a
+// background thread that waited for one event would hold back the fences of other streams.
 #include "fence.h"
 
 #include <stdatomic.h>
@@ -7,24 +7,36 @@
 #include "../platform.h"
 
 enum {
-    SHORTEST_PAUSE_NANOSECONDS = 100000,
-    LONGEST_PAUSE_NANOSECONDS = 2000000,
+    PAUSE_NANOSECONDS = 100000,
+    MOST_PAUSES = 20, // between two polls of the background thread
     MOST_FAILURES = 100,
     TRACKED_STREAMS = 16,
+    // What one stream may hold. The count matters too, since a small view can hold a large block.
+    MOST_HELD = 16,
+    MOST_BYTES = 64 << 20,
 };
+
+#define NEW_WATCHER                                                                                \
+    {.lock = PTHREAD_MUTEX_INITIALIZER,                                                            \
+     .changed = PTHREAD_COND_INITIALIZER,                                                          \
+     .polled = PTHREAD_COND_INITIALIZER}
 
 static struct watcher {
     pthread_mutex_t lock; // never held during a call of the driver
-    pthread_cond_t changed;
-    sw_fence *first, *last;
-    bool started, polling;
+    pthread_cond_t changed, polled;
+    sw_fence *first, *last; // in the order of their numbers
+    bool started, polling, joining;
     atomic_bool closed;
-    atomic_int pending;
-} watcher = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    atomic_int pending, waiters;
+    atomic_size_t pending_bytes;
+    _Atomic uint64_t count, given_up;
+    _Atomic uint64_t burst; // fences that are set with no sharing in between have the same
+} watcher = NEW_WATCHER;
+
+static _Thread_local bool is_in_callback;
 
 static void forget_watcher(void) {
-    watcher =
-        (struct watcher){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    watcher = (struct watcher)NEW_WATCHER;
 }
 
 __attribute__((constructor)) static void survive_fork(void) {
@@ -49,7 +61,7 @@ static void drop_event(sw_fence *fence) {
 static void try_to_record(sw_fence *fence) {
     sw_cu_event event;
     sw_error ignored;
-    if (!is_live(fence)) return;
+    if (fence->event || fence->join || !is_live(fence)) return;
     if (!sw_stream_record(fence->stream, &event, &ignored)) {
         fence->failures++;
         return;
@@ -59,7 +71,6 @@ static void try_to_record(sw_fence *fence) {
 }
 
 static bool has_passed(sw_fence *fence) {
-    if (!fence->event) try_to_record(fence);
     if (!fence->event) return false;
     const sw_cu_result result = sw_cuda.cuEventQuery(fence->event);
     if (result == SW_CUDA_ERROR_NOT_READY) return false;
@@ -78,9 +89,13 @@ static sw_fence *sweep(sw_fence **link) {
         bool is_behind = false;
         for (int i = 0; i < busy_count; i++)
             is_behind |= sw_same_stream(busy[i], fence->stream);
-        const bool passed = !is_behind && has_passed(fence);
-        if (passed || (!fence->event && fence->failures >= MOST_FAILURES)) {
+        try_to_record(fence);
+        const bool may_leave = !fence->users;
+        const bool passed = may_leave && !is_behind && has_passed(fence);
+        if (passed || (may_leave && !fence->event && fence->failures >= MOST_FAILURES)) {
             *link = fence->next;
+            watcher.pending_bytes -= fence->size;
+            watcher.given_up += !passed;
             if (passed) fence->passed(fence);
             watcher.pending--;
             continue;
@@ -94,7 +109,7 @@ static sw_fence *sweep(sw_fence **link) {
 }
 
 void sw_fences_poll(void) {
-    if (!watcher.pending) return;
+    if (!watcher.pending || is_in_callback) return;
     pthread_mutex_lock(&watcher.lock);
     sw_fence *first = watcher.first, *last = watcher.last;
     const bool is_turn = first && !watcher.polling && !watcher.closed;
@@ -104,7 +119,9 @@ void sw_fences_poll(void) {
 
     sw_cu_enum mode;
     if (sw_cuda_relax(&mode)) {
+        is_in_callback = true;
         last = sweep(&first);
+        is_in_callback = false;
         sw_cuda_restore(mode);
     }
     pthread_mutex_lock(&watcher.lock);
@@ -114,18 +131,63 @@ void sw_fences_poll(void) {
         if (!watcher.last) watcher.last = last;
     }
     watcher.polling = false;
-    if (watcher.closed) pthread_cond_broadcast(&watcher.changed);
+    pthread_cond_broadcast(&watcher.polled);
     pthread_mutex_unlock(&watcher.lock);
 }
 
+// Takes the lock, at a moment when every pending fence is in the list.
+static void lock_list(void) {
+    pthread_mutex_lock(&watcher.lock);
+    while (watcher.polling)
+        pthread_cond_wait(&watcher.polled, &watcher.lock);
+}
+
+// One join covers every fence that was set on its stream before it began. Returns the number of the
+// fence that it was made for, or 0 if none above `after` needs one.
+static uint64_t join_next(uint64_t after) {
+    lock_list();
+    sw_fence *fence = watcher.closed ? NULL : watcher.first;
+    while (fence && !(fence->join && fence->number > after))
+        fence = fence->next;
+    const uint64_t newest = watcher.count;
+    if (fence) fence->users++;
+    watcher.joining = fence;
+    pthread_mutex_unlock(&watcher.lock);
+    if (!fence) return 0;
+
+    sw_cu_enum mode;
+    bool joined = sw_cuda_relax(&mode);
+    if (joined) {
+        is_in_callback = true;
+        joined = fence->join(fence);
+        is_in_callback = false;
+        sw_cuda_restore(mode);
+    }
+    lock_list();
+    for (sw_fence *each = fence; each && each->number <= newest; each = each->next) {
+        if (!each->join || !sw_same_stream(each->stream, fence->stream)) continue;
+        each->failures += !joined;
+        if (joined) each->join = NULL;
+    }
+    const uint64_t number = fence->number;
+    fence->users--;
+    watcher.joining = false;
+    pthread_cond_broadcast(&watcher.polled);
+    pthread_mutex_unlock(&watcher.lock);
+    return number;
+}
+
 static void *watch(void *unused) {
-    for (int64_t pause = 0;; sw_fences_poll()) {
+    for (int pauses = 0;; sw_fences_poll()) {
         pthread_mutex_lock(&watcher.lock);
-        for (; !watcher.pending || watcher.closed; pause = 0)
+        for (; !watcher.pending || watcher.closed; pauses = 0)
             pthread_cond_wait(&watcher.changed, &watcher.lock);
         pthread_mutex_unlock(&watcher.lock);
-        if (pause < LONGEST_PAUSE_NANOSECONDS) pause += SHORTEST_PAUSE_NANOSECONDS;
-        sw_sleep(pause);
+        pauses = watcher.waiters ? 1 : pauses + (pauses < MOST_PAUSES);
+        sw_sleep(pauses * PAUSE_NANOSECONDS);
+        const uint64_t newest = watcher.count;
+        for (uint64_t joined = 0; joined < newest && (joined = join_next(joined));) {
+        }
     }
     return unused;
 }
@@ -134,16 +196,100 @@ void sw_fence_set(sw_fence *fence) {
     if (watcher.closed) return;
     fence->event = NULL;
     fence->failures = 0;
+    fence->users = 0;
     fence->next = NULL;
+    fence->burst = watcher.burst;
     try_to_record(fence);
 
-    watcher.pending++;
     pthread_mutex_lock(&watcher.lock);
+    watcher.pending++;
+    watcher.pending_bytes += fence->size;
+    fence->number = ++watcher.count;
     *(watcher.last ? &watcher.last->next : &watcher.first) = fence;
     watcher.last = fence;
     if (!watcher.started) watcher.started = sw_start_thread(watch, "strideway-cuda");
     pthread_cond_broadcast(&watcher.changed);
     pthread_mutex_unlock(&watcher.lock);
+}
+
+// Gives up the list's lock, and waits for one of its fences to pass, or at least to get on.
+static bool wait_for(sw_fence *fence, sw_error *error) {
+    const sw_cu_event event = fence->event;
+    const bool is_stuck = fence->join && !watcher.started;
+    fence->users++;
+    watcher.waiters++;
+    pthread_mutex_unlock(&watcher.lock);
+
+    sw_stream_state state = SW_STREAM_LIVE;
+    bool waited = event ? sw_event_finish(fence->stream.device, event, error)
+                        : sw_stream_ask(fence->stream, &state, error);
+    fence->users--;
+    if (waited && state != SW_STREAM_LIVE)
+        waited = sw_fail_as(error, SW_ERROR_GRAPH_CAPTURE,
+                            "a dropped result's stream cannot be waited for while a graph is "
+                            "captured");
+    if (is_stuck) waited = sw_fail_as(error, SW_ERROR_CUDA_DRIVER, "no thread could be started");
+    if (waited && !event) sw_sleep(PAUSE_NANOSECONDS);
+    sw_fences_poll();
+    watcher.waiters--;
+    return waited;
+}
+
+bool sw_fences_may_be_over_limit(sw_stream stream) {
+    // Nothing can have grown since this thread last looked, as between the leaves of a tree.
+    static _Thread_local struct {
+        sw_stream stream;
+        uint64_t count;
+    } seen;
+    const uint64_t count = watcher.count;
+    if (seen.count == count && sw_same_stream(seen.stream, stream)) return false;
+    seen.count = count, seen.stream = stream;
+    watcher.burst++;
+    return !is_in_callback && (watcher.pending > MOST_HELD || watcher.pending_bytes > MOST_BYTES);
+}
+
+// The stream's oldest fence, if those before its latest burst are over the limit.
+static sw_fence *oldest_over_limit(sw_stream stream, uint64_t newest) {
+    sw_fence *oldest = NULL;
+    size_t count = 0, bytes = 0;
+    uint64_t burst = 0;
+    for (sw_fence *each = watcher.first; each && each->number <= newest; each = each->next) {
+        if (!sw_same_stream(each->stream, stream)) continue;
+        if (each->burst != burst && (count > MOST_HELD || bytes > MOST_BYTES)) return oldest;
+        if (!oldest) oldest = each;
+        count++, bytes += each->size, burst = each->burst;
+    }
+    return NULL;
+}
+
+void sw_fences_wait_for_limit(sw_stream stream) {
+    const uint64_t newest = watcher.count;
+    sw_stream_state state;
+    sw_error ignored; // to hold more is safe
+    if (!sw_stream_ask(stream, &state, &ignored) || state != SW_STREAM_LIVE) return;
+    sw_fence *oldest;
+    do {
+        lock_list();
+        oldest = watcher.closed ? NULL : oldest_over_limit(stream, newest);
+    } while (oldest && wait_for(oldest, &ignored));
+    if (!oldest) pthread_mutex_unlock(&watcher.lock);
+}
+
+bool sw_fences_finish(sw_error *error) {
+    const uint64_t newest = watcher.count, given_up = watcher.given_up;
+    for (;;) {
+        lock_list();
+        if (watcher.closed || !watcher.first || watcher.first->number > newest) break;
+        if (!wait_for(watcher.first, error)) return false;
+    }
+    pthread_mutex_unlock(&watcher.lock);
+    return watcher.given_up == given_up ||
+           sw_fail_as(error, SW_ERROR_CUDA_DRIVER,
+                      "a stream could not be waited for, so the memory that it uses is kept");
+}
+
+bool sw_fences_are_calling(void) {
+    return is_in_callback;
 }
 
 int sw_fences_pending(void) {
@@ -153,7 +299,7 @@ int sw_fences_pending(void) {
 void sw_fences_close(void) {
     pthread_mutex_lock(&watcher.lock);
     watcher.closed = true;
-    while (watcher.polling)
-        pthread_cond_wait(&watcher.changed, &watcher.lock);
+    while (watcher.polling || watcher.joining)
+        pthread_cond_wait(&watcher.polled, &watcher.lock);
     pthread_mutex_unlock(&watcher.lock);
 }

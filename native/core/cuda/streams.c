@@ -12,6 +12,17 @@ static sw_cu_stream handle_of(sw_stream stream) {
     sw_cuda_leave(pushed);                                                                         \
     return done
 
+// The same for a call that may block, which by default would break a capture on any stream.
+#define RETURN_RELAXED(device, work)                                                               \
+    bool pushed;                                                                                   \
+    if (!sw_cuda_enter(device, &pushed, error)) return false;                                      \
+    sw_cu_enum mode = SW_CU_STREAM_CAPTURE_MODE_RELAXED;                                           \
+    const bool is_relaxed = SW_CUDA(error, cuThreadExchangeStreamCaptureMode, &mode);              \
+    const bool done = is_relaxed && (work);                                                        \
+    if (is_relaxed) sw_cuda_restore(mode);                                                         \
+    sw_cuda_leave(pushed);                                                                         \
+    return done
+
 static bool ask(sw_stream stream, sw_stream_state *state, sw_error *error) {
     sw_cu_enum status = SW_CU_STREAM_CAPTURE_STATUS_NONE;
     const sw_cu_result result = sw_cuda.cuStreamIsCapturing(handle_of(stream), &status);
@@ -60,8 +71,23 @@ bool sw_stream_order(sw_stream earlier, sw_stream later, sw_error *error) {
     return waits;
 }
 
+static bool create(int device, sw_stream *stream, sw_error *error) {
+    sw_cu_stream handle;
+    if (!SW_CUDA(error, cuStreamCreate, &handle, SW_CU_STREAM_NON_BLOCKING)) return false;
+    *stream = (sw_stream){device, (uintptr_t)handle};
+    return true;
+}
+
+bool sw_stream_create(int device, sw_stream *stream, sw_error *error) {
+    RETURN_RELAXED(device, create(device, stream, error));
+}
+
+bool sw_event_finish(int device, sw_cu_event event, sw_error *error) {
+    RETURN_RELAXED(device, SW_CUDA(error, cuEventSynchronize, event));
+}
+
 bool sw_stream_finish(sw_stream stream, sw_error *error) {
-    RETURN_IN_CONTEXT(stream.device, SW_CUDA(error, cuStreamSynchronize, handle_of(stream)));
+    RETURN_RELAXED(stream.device, SW_CUDA(error, cuStreamSynchronize, handle_of(stream)));
 }
 
 bool sw_device_finish(int device, sw_error *error) {
@@ -80,7 +106,7 @@ static bool copy(sw_stream stream, uintptr_t to, uintptr_t from, int from_device
 
 bool sw_stream_copy(sw_stream stream, uintptr_t to, uintptr_t from, int from_device, size_t size,
                     sw_error *error) {
-    RETURN_IN_CONTEXT(stream.device, copy(stream, to, from, from_device, size, error));
+    RETURN_RELAXED(stream.device, copy(stream, to, from, from_device, size, error));
 }
 
 bool sw_stream_zero(sw_stream stream, uintptr_t to, size_t size, sw_error *error) {

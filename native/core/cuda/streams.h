@@ -27,7 +27,11 @@ bool sw_stream_record(sw_stream stream, sw_cu_event *event, sw_error *error);
 // Makes `later` wait for all that is queued on `earlier`, and does not block.
 bool sw_stream_order(sw_stream earlier, sw_stream later, sw_error *error);
 
-// These two block, so the caller first makes sure that no graph is being captured.
+// A stream that no other waits for implicitly. It is never destroyed.
+bool sw_stream_create(int device, sw_stream *stream, sw_error *error);
+
+// These block. The first two leave a capture on another stream intact; the third breaks any.
+bool sw_event_finish(int device, sw_cu_event event, sw_error *error);
 bool sw_stream_finish(sw_stream stream, sw_error *error);
 bool sw_device_finish(int device, sw_error *error);
 

@@ -20,6 +20,10 @@ ORDERED = frozenset(
 )
 LAZY = Mark.NEGATED | Mark.CONJUGATED
 
+# Takes a tensor, its device's number, and the handle of the framework's current stream. True means
+# that the allocator will not reuse the tensor's memory ahead of the work on that stream.
+StreamRecorder = Callable[[Any, int, int], bool]
+
 
 class PassThrough(Backend):
     """On a device that Strideway cannot drive, the two frameworks speak DLPack to each other."""
@@ -72,6 +76,10 @@ class CudaBackend(Backend):
     def has_device(self, number: int) -> bool:
         return True
 
+    def stream_recorder(self) -> StreamRecorder | None:
+        """If its allocator can hold a block for a stream, as by PyTorch's `record_stream`."""
+        return None
+
     def array_over(self, view: StridedView) -> Any:
         return _core.convert(view.tensor(), self.name, copy=False, writable=False)
 
@@ -94,7 +102,7 @@ def casts_faithfully(source: DType, result: DType) -> bool:
     """Whether the frameworks agree with the host's engine, wherever that does not raise."""
     if source == result:
         return True
-    odd = {"complex32", "float8_e8m0fnu"} & {source.name, result.name}
+    odd = {"complex32", "bcomplex32", "float8_e8m0fnu"} & {source.name, result.name}
     # They go by way of float32, and rounding twice can turn a value that fits into infinity.
     rounds_twice = result.kind == "f" and result.size < 4 <= source.size
     return not odd and not (

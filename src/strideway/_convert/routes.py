@@ -50,6 +50,15 @@ def _copier_of(decision: planner.Decision) -> Any:
     return None
 
 
+def _stream_recorder(facts: Facts) -> Any:
+    if facts.device_type != CUDA or not isinstance(facts.source, Adapter):
+        return None
+    from .._adapter.gpu import CudaBackend
+
+    backend = facts.source.backend(CUDA)
+    return backend.stream_recorder() if isinstance(backend, CudaBackend) else None
+
+
 def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
     if decision.action == "same":
         return _core.Route(decision, Step.RETURN, ties=decision.ties)
@@ -81,6 +90,8 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
     if decision.scans_booleans:
         loose = decision.facts._replace(marks=decision.facts.marks | Mark.LOOSE_BOOLEANS)
         checks["if_loose"] = _route_of(planner.decide(loose, decision.capabilities), target)
+    if shares and (recorder := _stream_recorder(decision.facts)):
+        checks["stream_recorder"] = recorder
     return _core.Route(
         decision,
         Step.SHARE if shares and not decision.capabilities.allocates else Step.COPY,

@@ -8,6 +8,7 @@ from functools import partial
 from types import FrameType
 from typing import NamedTuple
 
+from .._convert.routes import needs_gpu_copy
 from .._core import PlannedTensor
 from .._errors import PrecisionWarning, Reason, caller
 from .._plan import wording
@@ -32,13 +33,24 @@ def copied(planned: PlannedTensor) -> None:
     reasons = partial(wording.reasons_of, planned)
     for observe in observers:
         observe(Copy(_site(frame), kind, wording.result_bytes(planned), reasons, is_planned=True))
+    if observers and (staging := staging_of(planned)):
+        record(*staging)
     if "precision-loss" in decision.hazards:
         hazard = wording.hazard_of("precision-loss", planned)
         warnings.warn(f"{hazard.message}.\n  fix: {hazard.fix}", PrecisionWarning, stacklevel=level)
 
 
+def staging_of(planned: PlannedTensor) -> tuple[Reason, int] | None:
+    """The buffers through which a copy to, from or on a GPU passes, and their size."""
+    if not needs_gpu_copy(planned.decision):
+        return None
+    from .._copy.cuda import stages
+
+    return stages.staging_of(planned)
+
+
 def record(reason: Reason, nbytes: int) -> None:
-    """For a clone that a framework makes on our behalf. A strict watch lists it, and allows it."""
+    """For a staging buffer, or a framework's clone. A strict watch lists it, and allows it."""
     for observe in observers:
         observe(Copy(_site(caller()[0]), reason.code, nbytes, lambda: (reason,), is_planned=False))
 

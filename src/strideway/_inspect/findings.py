@@ -12,6 +12,7 @@ from .._plan import wording
 from .._plan.paths import unused_name
 from .._plan.planner import wanted_dtype
 from .._report import Hazard, Plan
+from .copies import staging_of
 
 
 class Findings(Mapping[str, Plan]):
@@ -76,4 +77,6 @@ def _plan_of(planned: PlannedTensor | Plan, is_tied: bool) -> Plan:
         codes += ("tied",)
     hazards = tuple(Hazard(*wording.hazard_of(code, planned)) for code in codes)
     reasons = wording.reasons_of(planned)
+    if staging := staging_of(planned):
+        reasons += (staging[0],)
     return Plan(cast("Any", decision.action), reasons, hazards, wording.result_bytes(planned))

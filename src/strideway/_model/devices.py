@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 HOST, CUDA, METAL, ROCM, ONEAPI = 1, 2, 8, 10, 14
@@ -34,6 +35,8 @@ class Stream(NamedTuple):
     handle: int
     owner: object = None  # destroying this object would destroy the stream
     is_proxy: bool = False  # the producer works on another, which it has not named
+    # For a framework that computes on a stream that it does not name: makes this one wait for it.
+    join: Callable[[], None] | None = None
 
 
 AnyStream = Stream | int

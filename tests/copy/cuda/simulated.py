@@ -26,6 +26,7 @@ from strideway._convert import registry
 
 from support.dlpack import compile_c
 
+BLOCKING = ("cuStreamSynchronize", "cuCtxSynchronize", "cuEventSynchronize")
 KERNEL = c.CFUNCTYPE(None, c.c_size_t)
 _SIGNATURES = {
     "contents": (c.c_size_t, c.c_size_t),
@@ -41,6 +42,7 @@ _SIGNATURES = {
     "begin_capture": (None, c.c_size_t),
     "end_capture_and_launch": (None, c.c_size_t),
     "free": (None,),
+    "step": (None,),
     "context_depth": (c.c_int,),
 }
 
@@ -60,8 +62,8 @@ class Driver:
         self._run_kernel = KERNEL(lambda number: self._kernels.pop(number)())
         self._unused = [self.arena(0), self.arena(1)]
 
-    def variable(self, name):
-        return c.c_int.in_dll(self._library, f"sim_{name}")
+    def variable(self, name, kind=c.c_int):
+        return kind.in_dll(self._library, f"sim_{name}")
 
     def calls(self, name):
         return self._library.sim_calls(name.encode())
@@ -78,12 +80,29 @@ class Driver:
         self._unused[device] += size
         return address
 
+    @contextlib.contextmanager
+    def capturing(self, stream):
+        self.begin_capture(stream.ptr)
+        try:
+            yield
+        finally:
+            self.end_capture_and_launch(stream.ptr)
+
+    @contextlib.contextmanager
+    def never_calls(self, *names):
+        before = [self.calls(name) for name in names]
+        yield
+        assert [self.calls(name) for name in names] == before
+
     def settle(self):
         """Runs all work, and waits until every release that was behind it has been made."""
         for _ in range(3):  # a release may drop another result
-            self.finish_device(0), self.finish_device(1)
-            sw.view(b"")  # any call runs the queued releases
-            eventually(lambda: not _core.releases_pending())
+            eventually(self._is_settled)
+
+    def _is_settled(self):
+        self.finish_device(0), self.finish_device(1)
+        sw.view(b"")  # any call runs the queued releases
+        return not _core.releases_pending()
 
 
 @functools.cache
@@ -156,13 +175,15 @@ def new_library(name):
         def __init__(self, size):
             self.device_id, size = get_device(), -(-size // 256) * 256
             # As in the real allocators, a block is reused only on the stream that it was made for.
-            self._spares = pool.setdefault(
-                (self.device_id, size, get_current_stream(self.device_id).ptr), []
-            )
+            self.stream = get_current_stream(self.device_id).ptr
+            self._spares = pool.setdefault((self.device_id, size, self.stream), [])
+            self.recorded = set()  # the other streams that `record_stream` has named
             self.ptr = self._spares.pop() if self._spares else driver().take(self.device_id, size)
             library.live += 1
 
         def __del__(self):
+            for other in self.recorded:
+                driver().order(self.device_id, other, self.stream)
             self._spares.append(self.ptr)
             library.live -= 1
 
@@ -252,6 +273,7 @@ def new_library(name):
         },
         __version__="14.0.0",
         live=0,
+        launch=launch,
         ndarray=ndarray,
         empty=ndarray,
         asarray=asarray,

@@ -18,7 +18,8 @@
 
 enum { DEVICES = 2, ARENA = 256 << 20, MAX_STREAMS = 4096, MAX_PINNED = 16 };
 enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_HANDLE = 400 };
-enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_ISOLATION = 905, CAPTURED_EVENT = 907, UNKNOWN = 999 };
+enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_UNJOINED = 904, CAPTURE_ISOLATION = 905 };
+enum { CAPTURED_EVENT = 907, UNKNOWN = 999 };
 
 typedef struct CUstream_st Stream;
 
@@ -34,7 +35,7 @@ typedef struct Work {
 
 struct CUstream_st {
     int device;
-    bool blocking, destroyed, running;
+    bool blocking, destroyed, running, is_forked, is_unjoined;
     Stream *graph; // where its work goes during a capture
     size_t queued, done;
     Work *first, *last;
@@ -71,6 +72,7 @@ static struct {
 static char failing[64];
 static int successes_left, failures_left;
 EXPORTED int sim_violations, sim_live_events, sim_ignores_waits, sim_events_are_always_done;
+EXPORTED uintptr_t sim_last_copied_from;
 
 static int *count_of(const char *name) {
     int i = 0;
@@ -232,12 +234,24 @@ EXPORTED void sim_launch(int device, Stream *stream, void (*kernel)(size_t), siz
     enqueue(resolved(stream, device), (Work){.kind = KERNEL, .kernel = kernel, .size = argument});
 }
 
+// A captured event draws the stream that waits for it into the capture, which must join it back.
+// A capturing stream may not wait for an event from outside.
+static sw_cu_result wait_for(Stream *stream, struct CUevent_st event) {
+    if (!event.graph && stream->graph) return VIOLATION(CAPTURE_ISOLATION);
+    if (event.graph && !stream->graph) stream->graph = event.graph, stream->is_forked = true;
+    if (event.graph) event.stream->is_unjoined = false, stream->is_unjoined = stream->is_forked;
+    if (event.graph || !event.stream) return 0;
+    return enqueue(stream, (Work){.kind = WAIT, .other = event.stream, .size = event.position});
+}
+
+static struct CUevent_st recorded_on(Stream *stream) {
+    if (!stream->graph) join_implicitly(stream);
+    return (struct CUevent_st){stream->device, stream, stream->graph, stream->queued};
+}
+
 EXPORTED void sim_order(int device, Stream *earlier, Stream *later) {
     LOCKED;
-    earlier = resolved(earlier, device);
-    join_implicitly(earlier);
-    enqueue(resolved(later, device),
-            (Work){.kind = WAIT, .other = earlier, .size = earlier->queued});
+    wait_for(resolved(later, device), recorded_on(resolved(earlier, device)));
 }
 
 EXPORTED size_t sim_backlog(int device, Stream *stream) {
@@ -264,11 +278,25 @@ EXPORTED void sim_finish_device(int device) {
     finish_device(device);
 }
 
+// One piece of work on each stream that need not wait for another: a GPU that runs by itself.
+EXPORTED void sim_step(void) {
+    LOCKED;
+    for (Stream *each = streams; each < streams + stream_count; each++) {
+        const Work *work = each->first;
+        if (work && !each->running && (work->kind != WAIT || work->other->done >= work->size))
+            run_until(each, each->done + 1);
+    }
+}
+
+// A call that waits for the GPU breaks a capture on any stream, unless its thread is relaxed.
+static bool may_not_wait(void) {
+    return capture_mode != SW_CU_STREAM_CAPTURE_MODE_RELAXED && is_capturing(false, 0);
+}
+
 // What cudaFree would do to a capture.
 EXPORTED void sim_free(void) {
     LOCKED;
-    if (capture_mode != SW_CU_STREAM_CAPTURE_MODE_RELAXED && is_capturing(false, 0))
-        (void)VIOLATION(CAPTURE_UNSUPPORTED);
+    if (may_not_wait()) (void)VIOLATION(CAPTURE_UNSUPPORTED);
 }
 
 EXPORTED void sim_begin_capture(Stream *stream) {
@@ -281,7 +309,9 @@ EXPORTED void sim_end_capture_and_launch(Stream *stream) {
     LOCKED;
     Stream *graph = stream->graph;
     for (Stream *each = streams; each < streams + stream_count; each++) {
-        if (each->graph == graph) each->graph = NULL;
+        if (each->graph != graph) continue;
+        if (each->is_unjoined) (void)VIOLATION(CAPTURE_UNJOINED);
+        each->graph = NULL, each->is_forked = each->is_unjoined = false;
     }
     for (Work *work = graph->first, *next; work; work = next) {
         enqueue(stream, *work);
@@ -392,16 +422,14 @@ EXPORTED sw_cu_result cuEventRecord(sw_cu_event event, Stream *stream) {
     CALL_ON(stream);
     if (event->device != stream->device) return VIOLATION(INVALID_HANDLE);
     if (is_barred(stream)) return VIOLATION(SW_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-    if (!stream->graph) join_implicitly(stream);
-    *event = (struct CUevent_st){event->device, stream, stream->graph, stream->queued};
+    *event = recorded_on(stream);
     return 0;
 }
 
 EXPORTED sw_cu_result cuEventQuery(sw_cu_event event) {
     CALL;
     if (event->graph) return VIOLATION(CAPTURED_EVENT);
-    if (capture_mode != SW_CU_STREAM_CAPTURE_MODE_RELAXED && is_capturing(false, 0))
-        return VIOLATION(CAPTURE_UNSUPPORTED);
+    if (may_not_wait()) return VIOLATION(CAPTURE_UNSUPPORTED);
     const bool is_done = !event->stream || event->stream->done >= event->position;
     return is_done || sim_events_are_always_done ? 0 : SW_CUDA_ERROR_NOT_READY;
 }
@@ -409,16 +437,26 @@ EXPORTED sw_cu_result cuEventQuery(sw_cu_event event) {
 EXPORTED sw_cu_result cuStreamWaitEvent(Stream *stream, sw_cu_event event, unsigned flags) {
     CALL_ON(stream);
     if (flags) return VIOLATION(INVALID_VALUE);
-    // A stream that this drew into the capture would never be joined back.
-    if (event->graph != stream->graph && !(event->graph && stream->graph))
-        return VIOLATION(CAPTURE_ISOLATION);
-    if (event->graph || !event->stream || sim_ignores_waits) return 0;
-    return enqueue(stream, (Work){.kind = WAIT, .other = event->stream, .size = event->position});
+    return sim_ignores_waits ? 0 : wait_for(stream, *event);
+}
+
+EXPORTED sw_cu_result cuEventSynchronize(sw_cu_event event) {
+    CALL;
+    if (event->graph) return VIOLATION(CAPTURED_EVENT);
+    if (may_not_wait()) return VIOLATION(CAPTURE_UNSUPPORTED);
+    if (event->stream) run_until(event->stream, event->position);
+    return 0;
+}
+
+EXPORTED sw_cu_result cuStreamCreate(Stream **stream, unsigned flags) {
+    CALL_IN_CONTEXT;
+    *stream = new_stream(current_device(), flags != 1);
+    return 0;
 }
 
 EXPORTED sw_cu_result cuStreamSynchronize(Stream *stream) {
     CALL_ON(stream);
-    if (stream->graph || is_barred(stream)) return VIOLATION(CAPTURE_UNSUPPORTED);
+    if (stream->graph || is_barred(stream) || may_not_wait()) return VIOLATION(CAPTURE_UNSUPPORTED);
     join_implicitly(stream);
     run_until(stream, stream->queued);
     return 0;
@@ -468,6 +506,7 @@ EXPORTED sw_cu_result cuMemcpyAsync(sw_cu_address to, sw_cu_address from, size_t
     const int other = 1 - stream->device;
     if (device_holding(to) == other || device_holding(from) == other)
         return VIOLATION(INVALID_VALUE);
+    sim_last_copied_from = from;
     return enqueue(stream, copy_work(to, from, size));
 }
 

@@ -13,6 +13,7 @@ from strideway import _core, _frameworks
 from strideway._adapter.adapter import Adapter
 from strideway._adapter.gpu import PassThrough
 from strideway._convert import registry
+from strideway._copy.cuda import copies
 from strideway._model.dtypes import STANDARD
 from strideway._model.facts import Capabilities, Trait
 from strideway._model.pieces import Piece, end_to_end
@@ -144,7 +145,7 @@ def test_an_upload_holds_its_source_until_it_is_read(driver, beta):
 def test_pieces_reach_the_gpu_by_the_targets_allocator(driver, beta):
     chunks = [Piece((), StridedView.of(sw.view(ramp(n)))) for n in (2, 3)]
     column = end_to_end(chunks, (5,), chunks[0].view.dtype)
-    assert codes(sw.explain(column, "beta", device="cuda")) == ["transfer", "chunks"]
+    assert codes(sw.explain(column, "beta", device="cuda")) == ["transfer", "chunks", "staging"]
     assert sw.convert(column, "beta", device="cuda:1", dtype="int8").get().tolist() == [
         1,
         2,
@@ -228,3 +229,43 @@ def test_other_devices_pass_through_or_are_refused(device_type, monkeypatch):
     assert_refused(plain, "numpy", "device-transfer", device="cpu")
     assert_refused(plain, "numpy", "device")
     assert_refused(plain, "strideway", "device")
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "index", "dtype", "staged"),
+    [
+        ("cpu", "cuda:0", np.s_[:], None, 0),
+        ("cpu", "cuda:0", np.s_[::2], None, 256),
+        ("cpu", "cuda:0", np.s_[:], "float32", 256),
+        ("cuda:0", "cpu", np.s_[:], None, 0),
+        ("cuda:0", "cpu", np.s_[::-1], None, 512),
+        ("cuda:0", "cpu", np.s_[::8], None, 64),
+        ("cuda:0", "cpu", np.s_[::8], "float32", 128),
+        ("cuda:0", "cuda:0", np.s_[::2], None, 0),
+        ("cuda:0", "cuda:0", np.s_[:], "float16", 512 + 128),  # by way of the host
+        ("cuda:0", "cuda:1", np.s_[:], None, 0),
+        ("cuda:0", "cuda:1", np.s_[::2], None, 256),
+    ],
+)
+def test_explain_and_watch_see_every_staging_buffer(
+    alpha, beta, monkeypatch, start, end, index, dtype, staged
+):
+    x = ramp(64, dtype="float64")
+    x = (x if start == "cpu" else alpha.asarray(x))[index]
+    options = {"to": "numpy" if end == "cpu" else "beta", "device": end, "dtype": dtype}
+    written, run_stage = [], copies._Copy._run_stage
+    monkeypatch.setattr(
+        copies._Copy, "_run_stage", lambda *given: written.append(run_stage(*given)) or written[-1]
+    )
+    plan = sw.explain(x, copy=True, **options)
+    with sw.watch() as watched:
+        sw.convert(x, copy=True, **options)
+    assert watched.copied_bytes == sum(each.span().nbytes for each in written)
+    assert watched.copied_bytes == plan.nbytes + staged
+    assert ("staging" in codes(plan)) == ("staging" in str(watched)) == bool(staged)
+    assert not staged or f" {staged} more bytes" in plan.reasons[-1].message
+    if start != end:
+        written.clear()
+        with pytest.raises(sw.CopyRequiredError):
+            sw.convert(x, copy=False, **options)
+        assert not written

@@ -13,6 +13,7 @@ from simulated import eventually
 import strideway as sw
 from strideway import _core
 from strideway._copy import cuda
+from strideway._copy.cuda import streams
 
 from support import in_child, ramp
 from support.dlpack import INCLUDE, Producer, compile_c
@@ -57,17 +58,30 @@ def test_a_missing_or_old_driver_is_a_clear_error(tmp_path):
         _core.use_cuda_driver(None)
 
 
-def everything(alpha, beta):
+def everything(driver, alpha, beta):
     """Between them these make every call of the driver. Returns what each should have held."""
-    with alpha.cuda.Stream(), beta.cuda.Stream():
+
+    def during_a_capture(x):
+        streams._side_streams.clear()
+        with driver.capturing(stream):
+            result = sw.convert(Producer(ramp(4), device_type=2, data=x.data.ptr), "beta")
+        return result.get()
+
+    with alpha.cuda.Stream(), beta.cuda.Stream() as stream:
         x = alpha.asarray(ramp(4))
         yield lambda: sw.convert(x, "beta").get()
         yield lambda: sw.convert(sw.view(x).__dlpack__(stream=-1), "beta").get()
         yield lambda: sw.convert(x, "beta", device="cuda:1").get()
         yield lambda: sw.convert(ramp(4), "beta", device="cuda").get()
         yield lambda: sw.convert(x, "numpy", device="cpu")
+        yield lambda: during_a_capture(x)
+        yield lambda: sw.convert(alpha.empty(1, "f"), "beta").fill(1) or sw.synchronize() or ramp(4)
         yield lambda: sw.zeros(4, to="beta").get() + ramp(4)
-        yield lambda: [sw.convert(x, "beta").fill(1) for x in [x[:1]] * 80] and ramp(4)
+        yield (
+            lambda: (
+                sw.convert([alpha.empty(1, "f") for _ in range(80)], "beta")[0].fill(1) or ramp(4)
+            )
+        )
 
 
 @pytest.mark.parametrize("symbol", SYMBOLS)
@@ -75,7 +89,7 @@ def test_any_call_may_fail(driver, alpha, beta, symbol):
     """The outcome is the right values or an error that names the call, and nothing is left."""
     before, live = driver.calls(symbol), (alpha.live, beta.live)
     for after in (0, 1, 3):
-        for scene in everything(alpha, beta):
+        for scene in everything(driver, alpha, beta):
             _core.use_cuda_driver(driver.path)  # so that it is opened anew
             driver.fail(symbol, after)
             try:

@@ -10,31 +10,13 @@ import weakref
 
 import numpy as np
 import pytest
-from simulated import eventually
+from simulated import BLOCKING, eventually
 
 import strideway as sw
 from strideway import _core
 
 from support import assert_refused, ramp
 from support.dlpack import Export, Producer, capsule_pointer, inside, library
-
-BLOCKING = ("cuStreamSynchronize", "cuCtxSynchronize")
-
-
-@contextlib.contextmanager
-def never_calls(driver, *names):
-    before = [driver.calls(name) for name in names]
-    yield
-    assert [driver.calls(name) for name in names] == before
-
-
-@contextlib.contextmanager
-def capturing(driver, stream):
-    driver.begin_capture(stream.ptr)
-    try:
-        yield
-    finally:
-        driver.end_capture_and_launch(stream.ptr)
 
 
 def described(x):
@@ -63,9 +45,9 @@ def with_interface(x, **changes):
 
 def test_nothing_is_done_for_one_stream_and_the_host_never_waits(driver, alpha, beta):
     x = alpha.asarray(ramp(4))
-    with never_calls(driver, "cuEventRecord", "cuStreamWaitEvent", "cuStreamIsCapturing"):
+    with driver.never_calls("cuEventRecord", "cuStreamWaitEvent", "cuStreamIsCapturing"):
         same = sw.convert(x, "beta")
-    with never_calls(driver, *BLOCKING), beta.cuda.Stream():
+    with driver.never_calls(*BLOCKING), beta.cuda.Stream():
         others = [
             sw.convert(x[::2], "beta", **each) for each in ({}, {"copy": True}, {"dtype": "f8"})
         ]
@@ -154,8 +136,9 @@ def test_a_busy_stream_does_not_hold_back_anothers_releases(driver, alpha, beta)
     for producer in producers:
         with beta.cuda.Stream() as stream:
             streams.append(stream)
-            for _ in range(100):
-                sw.convert(producer, "beta").fill(0)
+            results = [sw.convert(producer, "beta") for _ in range(100)]
+            results[0].fill(0)
+            del results
     driver.finish(0, streams[1].ptr)
     eventually(lambda: producers[1].deleted == 100)
     assert producers[0].deleted == 0
@@ -207,7 +190,7 @@ def test_round_trips_build_no_chain(driver, alpha, beta):
     driver.settle()
     del x
     driver.finish_device(0)
-    with never_calls(driver, "cuEventRecord"):  # a chain would set one fence after another
+    with driver.never_calls("cuEventRecord"):  # a chain would set one fence after another
         driver.settle()
 
 
@@ -227,7 +210,7 @@ def test_every_protocol_is_ordered(driver, alpha, beta, kind):
         source = OnStream(driver, x, stream, device_type=13 if kind == "managed" else 2)
     waits = "waits-for-device" in [each.code for each in sw.explain(source, "beta").hazards]
     assert waits == (kind == "old interface")
-    with beta.cuda.Stream(), never_calls(driver, *(() if waits else BLOCKING)):
+    with beta.cuda.Stream(), driver.never_calls(*(() if waits else BLOCKING)):
         result = sw.convert(source, "beta")
         assert result.data.ptr == x.data.ptr and result.get().tolist() == [5] * 4
 
@@ -307,7 +290,7 @@ def test_sharing_works_during_a_capture(
     x, stream = alpha.asarray(ramp(4)), alpha.cuda.Stream(blocking=blocking)
     driver.settle()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(capturing(driver, stream))
+        stack.enter_context(driver.capturing(stream))
         if producer_captures:
             stack.enter_context(stream)
         if consumer_captures:
@@ -322,7 +305,7 @@ def test_sharing_works_during_a_capture(
 
 def test_a_release_waits_for_the_capture_to_end(driver, alpha, beta):
     producer = exchanging_on(stream := beta.cuda.Stream())(**described(x := alpha.asarray(ramp(4))))
-    with stream, capturing(driver, stream):
+    with stream, driver.capturing(stream):
         sw.convert(producer, "beta").fill(3)
         time.sleep(0.02)
         assert producer.deleted == 0
@@ -339,7 +322,7 @@ def test_a_release_that_falls_in_a_capture_cannot_break_it(driver, alpha, beta):
     alive = weakref.ref(source)
     sw.convert(source, "beta").fill(1)
     del source
-    with capturing(driver, stream):
+    with driver.capturing(stream):
         driver.finish(0, 0)
         eventually(lambda: not alive())
 
@@ -361,7 +344,7 @@ def test_a_download_lets_go_of_its_source_at_once(driver, alpha, beta):
 def test_a_copy_is_captured_with_the_graph(driver, alpha, beta):
     x, stream = alpha.asarray(ramp(4)), alpha.cuda.Stream()
     driver.settle()
-    with stream, capturing(driver, stream):
+    with stream, driver.capturing(stream):
         x.fill(9)
         # Only the producer is on the capturing stream, so it has to be the one that copies.
         copies = [sw.convert(x[::step], "beta", copy=True) for step in (1, 2)]
@@ -372,7 +355,7 @@ def test_a_copy_is_captured_with_the_graph(driver, alpha, beta):
 def test_what_would_block_raises_during_a_capture(driver, alpha, beta):
     x, stream = alpha.asarray(ramp(4)), beta.cuda.Stream()
     capsule = sw.view(x).__dlpack__(stream=-1)
-    with stream, alpha.cuda.Stream(ptr=stream.ptr), capturing(driver, stream):
+    with stream, alpha.cuda.Stream(ptr=stream.ptr), driver.capturing(stream):
         for source, target, options in [
             (x, "beta", {"dtype": "int8"}),
             (capsule, "beta", {}),
@@ -382,7 +365,7 @@ def test_what_would_block_raises_during_a_capture(driver, alpha, beta):
             with pytest.raises(sw.ConversionError, match="while a graph is captured"):
                 sw.convert(source, target, **options)
     assert sw.convert(capsule, "beta").get().tolist() == [1, 2, 3, 4]
-    with capturing(driver, stream), pytest.raises(sw.ConversionError, match="another stream"):
+    with driver.capturing(stream), pytest.raises(sw.ConversionError, match="another stream"):
         sw.convert(x, "beta", copy=True, stream=stream)
 
 

@@ -14,10 +14,8 @@ from ..._model.facts import Access, Mark
 from ..._model.views import StridedView
 from ..._plan.planner import Decision
 from . import memory, streams
-from .passes import Pass, backends_of, find_passes
-
-# Up to this, fetching the gaps too is cheaper than a pass on the device.
-_MOST_FETCHED_PER_BYTE = 2
+from .passes import Pass, backends_of
+from .stages import Stage, find_stages
 
 
 def copy(
@@ -38,8 +36,7 @@ def check(decision: Decision, view: StridedView, device: Device | None) -> None:
         return
     if not (backends := backends_of(facts)):
         raise memory.no_backend("the tensor must be copied on the GPU")
-    may_use_host = facts.device_type == HOST or dtypes.may_overflow(facts.dtype, dtype)
-    if not may_use_host and not find_passes(view, dtype, backends):
+    if find_stages(view, dtype, facts, backends) is None:
         raise memory.no_backend(
             f"{facts.dtype.name} must be rewritten as row-major {dtype.name} on the GPU"
         )
@@ -53,10 +50,6 @@ def _number_of(view: StridedView) -> int:
 def _stream_of(view: StridedView) -> AnyStream:
     assert view.base is not None
     return _core.stream_of(view.base) or 0
-
-
-def _is_plain(view: StridedView, dtype: DType) -> bool:
-    return view.is_row_major and not view.marks and view.dtype == dtype
 
 
 class _Copy:
@@ -74,22 +67,26 @@ class _Copy:
     def run(self) -> _core.Tensor:
         source, facts = self.source, self.facts
         check(self.decision, source, self.device)
-        if facts.result_device == HOST:
-            return self._download(source).tensor()
-        number = self._destination()
+        number = None if facts.result_device == HOST else self._destination()
         if not source.nbytes:
-            return memory.nothing(source.packed(dtype=self.dtype), number)
-        self.is_captured = self._is_in_a_capture(number)
-        if facts.device_type == HOST:
-            return self._upload(source, number).tensor()
-
-        moves = number != _number_of(source)
-        result = source if moves and _is_plain(source, self.dtype) else self._rewrite(source)
-        if moves:
-            result = self._transfer(result, number)
-        tensor = result.tensor()
-        self._hold_back_writes(tensor)
-        return tensor
+            like = source.packed(dtype=self.dtype)
+            if number is None:
+                return self._allocate_on_host(like, self.dtype).tensor()
+            return memory.nothing(like, number)
+        self.is_captured = number is not None and self._is_in_a_capture(number)
+        self._require_no_capture(number)
+        backends = [] if facts.device_type == HOST else self._backends_on(_number_of(source))
+        stages = find_stages(source, self.dtype, facts, backends)
+        if stages is None:
+            raise self._no_backend(_number_of(source))
+        view = source
+        for stage in stages:
+            view = self._run_stage(view, stage, number)
+        if facts.device_type == HOST and len(stages) == 1:
+            self._wait_for_upload(view)
+        elif facts.device_type == CUDA and number is not None:
+            self._hold_back_writes(view)
+        return view.tensor()
 
     def _destination(self) -> int:
         if self.device and self.device.number is not None:
@@ -125,34 +122,49 @@ class _Copy:
         what = "the copy would be made by a framework that is on another stream"
         return streams.blocks_in_capture(what, "make the capturing stream its current one")
 
-    def _hold_back_writes(self, result: _core.Tensor) -> None:
+    def _require_no_capture(self, number: int | None) -> None:
+        """For the copies that a graph cannot hold."""
+        source = self.source
+        if self.facts.device_type == HOST:
+            if self.is_captured:
+                what = "the graph would read host memory that nothing keeps alive"
+                raise streams.blocks_in_capture(what, "move it to the GPU before the capture")
+        elif number is None:
+            what = "a copy to the host must wait for the GPU"
+            fix = "copy after the capture"
+            streams.require_live(_number_of(source), _stream_of(source), what, fix)
+        elif dtypes.may_overflow(source.dtype, self.dtype):
+            what = f"the host must see that each {source.dtype.name} value fits {self.dtype.name}"
+            if self.is_captured:
+                raise streams.blocks_in_capture(what, "cast it in its own framework")
+            streams.require_live(_number_of(source), _stream_of(source), what, "cast it first")
+
+    def _wait_for_upload(self, result: StridedView) -> None:
+        """The source may be refilled at once, and the driver reads pinned memory only later."""
+        may_change = self.facts.access is not Access.IMMUTABLE and self.facts.writable is not False
+        if self.facts.copy or (may_change and _core.cuda_locate(self.source.address) is not None):
+            _core.cuda_finish(_number_of(result), _stream_of(result))
+
+    def _hold_back_writes(self, result: StridedView) -> None:
         """The next write to the source, through any view, must not overtake the copy."""
         source, stream = self.source, _stream_of(self.source)
         if self.facts.access is Access.IMMUTABLE:
             return
-        assert source.base is not None
-        _core.cuda_order(result, source.base)
+        _core.cuda_order((_number_of(result), _stream_of(result)), (_number_of(source), stream))
         if self.facts.copy and isinstance(stream, Stream) and stream.is_proxy:
             what = "the producer's stream is unknown, so copy=True must wait for the copy"
             streams.require_live(_number_of(source), stream, what, "copy=None")
             _core.cuda_finish(_number_of(source), stream)
 
-    def _rewrite(self, view: StridedView) -> StridedView:
-        """On the view's own device."""
-        is_checked = dtypes.may_overflow(view.dtype, self.dtype)
-        if is_checked:
-            what = f"the host must see that each {view.dtype.name} value fits {self.dtype.name}"
-            if self.is_captured:
-                raise streams.blocks_in_capture(what, "cast it in its own framework")
-            streams.require_live(_number_of(view), _stream_of(view), what, "cast it first")
-        passes = find_passes(view, self.dtype, self._backends_on(_number_of(view)))
-        if passes is None and is_checked:  # which may block, and so may use the host's engine
-            return self._transfer(self._download(view), _number_of(view))
-        if passes is None:
-            raise self._no_backend(_number_of(view))
-        for each in passes:
-            view = self._run_pass(view, each)
-        return view
+    def _run_stage(self, view: StridedView, stage: Stage, number: int | None) -> StridedView:
+        if stage.device_pass:
+            return self._run_pass(view, stage.device_pass)
+        if stage.kind == "download":
+            return self._download(view)
+        if stage.kind == "host pass":
+            return self._on_host(view, self.dtype)
+        assert number is not None
+        return self._transfer(view, number)
 
     def _run_pass(self, view: StridedView, step: Pass) -> StridedView:
         backend, number = step.backend, _number_of(view)
@@ -161,18 +173,18 @@ class _Copy:
         if step.word_size:
             words = view.as_words(step.word_size)
             assert words is not None
-            made = memory.taken_from(backend, backend.copy(words, words.dtype), number)
+            made = memory.tensor_of(backend, backend.copy(words, words.dtype), number)
             return view.packed(made)._replace(marks=view.marks & ~Mark.BYTE_SWAPPED)
         if dtypes.may_overflow(view.dtype, step.dtype):
             self._check_values(view, backend)
-        made = memory.taken_from(backend, backend.copy(view, step.dtype), number)
+        made = memory.tensor_of(backend, backend.copy(view, step.dtype), number)
         return view.packed(made, step.dtype)
 
     def _check_values(self, view: StridedView, backend: CudaBackend) -> None:
         """Rounding keeps order, so the host's engine need only judge the extremes."""
         reals = view.forwards().split(dtypes.part_of(view.dtype))
-        found = memory.taken_from(backend, backend.extremes(reals), _number_of(view))
-        self._on_host(self._fetch(StridedView.of(found)), dtypes.part_of(self.dtype))
+        found = memory.tensor_of(backend, backend.extremes(reals), _number_of(view))
+        self._on_host(self._download(StridedView.of(found)), dtypes.part_of(self.dtype))
 
     def _transfer(self, view: StridedView, number: int) -> StridedView:
         if not (backends := self._backends_on(number)):
@@ -181,32 +193,7 @@ class _Copy:
         _core.cuda_copy(out.tensor(), view.tensor())
         return out
 
-    def _upload(self, view: StridedView, number: int) -> StridedView:
-        if self.is_captured:
-            what = "the graph would read host memory that nothing keeps alive"
-            raise streams.blocks_in_capture(what, "move it to the GPU before the capture")
-        # The driver reads pinned memory later, and on some systems any memory.
-        is_pinned = _core.cuda_locate(view.address) is not None
-        may_change = self.facts.access is not Access.IMMUTABLE and self.facts.writable is not False
-        if self.facts.copy or (is_pinned and may_change) or not _is_plain(view, self.dtype):
-            view = self._on_host(view, self.dtype)
-        return self._transfer(view, number)
-
     def _download(self, view: StridedView) -> StridedView:
-        if not view.nbytes:
-            return self._allocate_on_host(view, self.dtype)
-        what = "a copy to the host must wait for the GPU"
-        streams.require_live(_number_of(view), _stream_of(view), what, "copy after the capture")
-        if view.span().nbytes > _MOST_FETCHED_PER_BYTE * view.nbytes:
-            backends = self._backends_on(_number_of(view))
-            packing = find_passes(view._replace(marks=Mark.NONE), view.dtype, backends)
-            if packing:
-                packed = self._run_pass(view._replace(marks=Mark.NONE), packing[0])
-                view = packed._replace(marks=view.marks)
-        fetched = self._fetch(view)
-        return fetched if _is_plain(fetched, self.dtype) else self._on_host(fetched, self.dtype)
-
-    def _fetch(self, view: StridedView) -> StridedView:
         """The same layout, on the host."""
         span = view.span()
         out = self._allocate_on_host(span, span.dtype)

@@ -18,7 +18,7 @@ def no_backend(work: str) -> ConversionError:
     return refusal("no-device-copy", message, "import torch  # or cupy, with its CUDA build")
 
 
-def taken_from(backend: CudaBackend, array: Any, number: int) -> _core.Tensor:
+def tensor_of(backend: CudaBackend, array: Any, number: int) -> _core.Tensor:
     tensor: _core.Tensor = _core.convert(array, "strideway", stream=backend.current_stream(number))
     return tensor
 
@@ -28,7 +28,7 @@ def allocate(
 ) -> StridedView:
     """Row-major memory for `like`, ready on the backend's current stream."""
     slack = max(alignment - _ALLOCATORS_ALIGNMENT, 0)
-    out = like.packed(taken_from(backend, backend.allocate(like.nbytes + slack, number), number))
+    out = like.packed(tensor_of(backend, backend.allocate(like.nbytes + slack, number), number))
     return out._replace(address=out.address + -out.address % alignment)
 
 

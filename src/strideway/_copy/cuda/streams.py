@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 from ... import _core
 from ..._adapter import dlpack
 from ..._adapter.adapter import Adapter
 from ..._adapter.gpu import CudaBackend
+from ..._core import StreamState
 from ..._errors import ConversionError, refusal
 from ..._model.devices import CUDA, LEGACY_STREAM, AnyStream, Device, Stream
+
+# By device. They are made only for exports during a capture, and are never destroyed.
+_side_streams: dict[int, list[int]] = {}
 
 
 def find_stream(stream: Any) -> AnyStream:
@@ -51,7 +56,31 @@ def export_for(
         stream = LEGACY_STREAM
     elif stream is None:
         stream = backend.current_stream(waiting.number) if isinstance(backend, CudaBackend) else 0
-    return waiting.export(_as_proxy(stream))
+    if _core.cuda_stream_state(waiting.number, stream) == StreamState.LIVE:
+        return waiting.export(_as_proxy(stream))
+    return _export_in_capture(waiting, _as_proxy(stream))
+
+
+def _export_in_capture(waiting: dlpack.PendingExport, stream: Stream) -> _core.Tensor:
+    """A producer outside the capture would break it by making the capturing stream wait.
+
+    So a side stream waits instead, and its state then tells where the producer is.
+    """
+    number, side = waiting.number, _side_stream(waiting.number)
+    tensor = _core.cuda_call_relaxed(partial(waiting.export, Stream(side)))
+    if _core.cuda_stream_state(number, side) == StreamState.LIVE:
+        _core.cuda_finish(number, side)  # the values must be there whenever the graph is launched
+    return _core.cuda_share(tensor, stream)  # which joins the side stream, if it was drawn in
+
+
+def _side_stream(number: int) -> int:
+    """One that a capture has drawn in stays in it until it ends."""
+    made = _side_streams.setdefault(number, [])
+    for handle in made:
+        if _core.cuda_stream_state(number, handle) == StreamState.LIVE:
+            return handle
+    made.append(handle := _core.cuda_new_stream(number))
+    return handle
 
 
 def blocks_in_capture(what: str, fix: str) -> ConversionError:
@@ -61,7 +90,7 @@ def blocks_in_capture(what: str, fix: str) -> ConversionError:
 def require_live(number: int, stream: AnyStream, what: str, fix: str) -> None:
     """Only the streams in hand can be asked; a capture on any other goes unseen."""
     if any(
-        _core.cuda_stream_state(number, each) != _core.StreamState.LIVE
+        _core.cuda_stream_state(number, each) != StreamState.LIVE
         for each in (stream, LEGACY_STREAM)
     ):
         raise blocks_in_capture(what, fix)

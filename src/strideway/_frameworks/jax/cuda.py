@@ -1,13 +1,14 @@
 """JAX on CUDA, where memory goes in by DLPack.
 
 It imports an address that is no multiple of 16, and fails at the first operation. Donating an
-import to a jitted function writes into the source.
+import to a jitted function writes into the source. Most versions let go of an import as soon as the
+work on it is queued, since their own memory is reused only in the order of their compute stream.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -19,10 +20,11 @@ from ... import _core
 from ..._adapter.backend import Handover
 from ..._adapter.gpu import CudaBackend, casts_faithfully
 from ..._model import dtypes
-from ..._model.devices import AnyStream, Device
+from ..._model.devices import AnyStream, Device, Stream
 from ..._model.dtypes import NARROWED, DType
 from ..._model.facts import Capabilities, Element, Trait
 from ..._model.views import Shape, StridedView
+from ..._process.signals import reraise_interrupt
 from .. import numpy as numpy_adapter
 from .devices import default_device, gpu_numbered, gpus
 from .host import WIDEN
@@ -55,6 +57,30 @@ Import = Callable[[_core.Tensor, Any, bool], Any]
 def import_stream(device: Any) -> int | None:
     """JAX computes on a stream that it does not name, after waiting for this one."""
     return None if device.platform == "cpu" else int(device.get_stream_for_external_ready_events())
+
+
+@cache
+def _marker_program(device: Any) -> Callable[[], Any]:
+    """It has no input that could be deleted, and is compiled once, whatever changes later."""
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    with jax.disable_jit(False):
+        program = jax.jit(partial(jnp.zeros, (), "uint8"), out_shardings=sharding).lower().compile()
+
+    def run() -> Any:
+        with jax.disable_jit(False):
+            return program()
+
+    return run
+
+
+def _join_compute_stream(device: Any) -> None:
+    """Programs run in order, so a new one's result is ready only after all that were queued."""
+    _marker_program(device)().__dlpack__(stream=import_stream(device))
+
+
+@cache
+def _stream_on(device: Any) -> Stream:
+    return Stream(import_stream(device) or 0, join=partial(_join_compute_stream, device))
 
 
 def _import_publicly(tensor: _core.Tensor, device: Any, committed: bool) -> Any:
@@ -92,7 +118,8 @@ def importer() -> Import:
             if seen != (type(expected), expected.aval, {cpu}, sample.ptr, committed):
                 return _import_publicly
         return import_
-    except Exception:  # a private entry point can change in any way
+    except Exception as error:  # a private entry point can change in any way
+        reraise_interrupt(error)
         return _import_publicly
 
 
@@ -113,6 +140,8 @@ def adopt(tensor: _core.Tensor, native: Any, committed: bool) -> Any:
 def _finish(tensor: _core.Tensor, device: Device | None) -> Any:
     native = gpu_numbered(tensor.__dlpack_device__()[1])
     committed = device.committed if device else native != default_device()
+    if _core.stream_of(tensor) is not (stream := _stream_on(native)):  # `stream=` named another
+        tensor = _core.cuda_share(tensor, stream)
     return adopt(tensor, native, committed)
 
 
@@ -154,7 +183,7 @@ class JaxCuda(CudaBackend):
         return int(device.local_hardware_id) if device.platform == "gpu" else 0
 
     def current_stream(self, number: int) -> AnyStream:
-        return import_stream(gpu_numbered(number)) or 0
+        return _stream_on(gpu_numbered(number))
 
     def allocate(self, nbytes: int, number: int) -> Any:
         with jax.ensure_compile_time_eval(), jax.default_device(gpu_numbered(number)):

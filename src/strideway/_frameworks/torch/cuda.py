@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from ..._adapter.backend import Backend, Handover
-from ..._adapter.gpu import ORDERED, CudaBackend, casts_faithfully
+from ..._adapter.gpu import ORDERED, CudaBackend, StreamRecorder, casts_faithfully
 from ..._core import Protocol
 from ..._model.devices import AnyStream
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element, Mark
 from ..._model.views import StridedView
+
+
+def _record_stream(streams: dict[tuple[int, int], Any], x: Any, number: int, handle: int) -> bool:
+    """It costs nothing for a block of that stream, and PyTorch reclaims any other by itself."""
+    stream = streams.get((number, handle))
+    if stream is None:
+        stream = torch.cuda.current_stream(number)
+        # The id of a borrowed stream is its handle. Its owner may destroy it before `x` is freed.
+        if stream.stream_id == handle and stream.cuda_stream:
+            return False
+        streams[number, handle] = stream
+    if not torch.Tensor.untyped_storage(x).resizable():  # then the memory is borrowed
+        return False
+    torch.Tensor.record_stream(x, stream)
+    return True
 
 
 class TorchCuda(CudaBackend):
@@ -37,6 +53,11 @@ class TorchCuda(CudaBackend):
 
     def current_stream(self, number: int) -> AnyStream:
         return int(torch.cuda.current_stream(number).cuda_stream)  # it never destroys one
+
+    def stream_recorder(self) -> StreamRecorder | None:
+        # A pluggable allocator may ignore `record_stream`.
+        is_own = torch.cuda.get_allocator_backend() in ("native", "cudaMallocAsync")
+        return partial(_record_stream, {}) if is_own else None
 
     def allocate(self, nbytes: int, number: int) -> Any:
         return torch.empty(nbytes, dtype=torch.uint8, device=torch.device("cuda", number))
