@@ -58,6 +58,18 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     add("--list", action="store_true", help="print each check's rule, and run nothing")
 
 
+def _add_check_gpu(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--output",
+        metavar="FILE",
+        default="gpu-report.txt",
+        help="gets each result as it comes (default: %(default)s)",
+    )
+    add("--only", metavar="NAME", action="append", default=[], help="use these frameworks alone")
+    add("--seconds", type=float, default=360, help="the time limit (default: %(default)s)")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="strideway", description="Tests DLPack implementations, and reports on this machine."
@@ -80,6 +92,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     doctor.add_argument("--all", action="store_true", help="also show everything that works")
     doctor.add_argument("--json", action="store_true", help="print the report as JSON")
+    _add_check_gpu(
+        commands.add_parser(
+            "check-gpu",
+            help="test and time Strideway on this machine's NVIDIA GPU",
+            description="Tests and times Strideway on the GPU, between the installed frameworks.",
+            epilog="exit status: 1 if a check or a framework fails, or if nothing could be checked",
+        )
+    )
     return parser
 
 
@@ -90,6 +110,10 @@ def _run(options: argparse.Namespace) -> int:
             from .doctor import doctor
 
             return doctor(as_json=options.json, shows_all=options.all)
+        if options.command == "check-gpu":
+            from .gpu.report import check_gpu
+
+            return check_gpu(options.output, options.only, options.seconds)
         from .check import check
 
         return check(options)

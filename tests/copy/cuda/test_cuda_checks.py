@@ -1,0 +1,93 @@
+"""The checks for a real GPU, rehearsed on the simulated driver."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import gpus
+import pytest
+import stand_ins
+
+import strideway as sw
+from strideway._cli.gpu import report, runner
+from strideway._cli.gpu.checks import CHECKS
+from strideway._cli.gpu.runner import START, Result
+
+
+@pytest.fixture(params=["beta", "xla"])
+def frameworks(request, driver):
+    if request.param == "beta":
+        yield gpus.Alpha(), gpus.Beta()
+    else:
+        pytest.importorskip("jax")
+        with stand_ins.xla() as client:
+            yield gpus.Alpha(), gpus.Xla(client)
+    driver.pin(0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "check", [each for each in CHECKS if each.kind != "timing"], ids=lambda check: check.name
+)
+def test_each_check_passes_and_each_control_shows_its_fault(driver, frameworks, check):
+    for group in check.groups(frameworks):
+        verdict, detail = runner.outcome(check, group)
+        assert verdict == ("fault shown" if check.kind == "control" else "pass"), (group, detail)
+        if check.kind == "control":
+            assert ("capture was invalidated" if check.spoils_process else "wrong in") in detail
+
+
+@pytest.mark.parametrize(
+    ("fault", "name"),
+    [
+        ("ignores_waits", "consumer waits for producer"),
+        ("ignores_waits", "later write misses a copy"),
+        ("events_are_always_done", "source outlives queued work"),
+    ],
+)
+def test_a_check_fails_without_the_wait_or_the_fence(driver, fault, name):
+    (check,) = [each for each in CHECKS if each.name == name]
+    driver.variable(fault).value = 1
+    try:
+        assert any(check.run(gpus.Alpha(), gpus.Beta())[0] == "fail" for _ in range(50))
+    finally:
+        driver.variable(fault).value = 0
+
+
+@pytest.mark.parametrize("options", [{"copy": True}, {"dtype": "float16"}], ids=str)
+@pytest.mark.parametrize("disguise", [lambda x: x, sw.view, lambda x: sw.convert([x], "sw")[0]])
+def test_copies_and_views_wait_for_the_producer_too(driver, alpha, beta, disguise, options):
+    with alpha.cuda.Stream(), beta.cuda.Stream():
+        (source := alpha.empty(4, "float32")).fill(5)
+        assert sw.convert(disguise(source), "beta", **options).get().tolist() == [5] * 4
+
+
+@pytest.mark.slow
+def test_a_run_reports_a_framework_that_fails_and_goes_on_after_a_crash():
+    paths = {"alpha": "gpus:alpha", "torch": "gpus:broken", "beta": "gpus:crashing_beta"}
+    results = []
+    for result in runner.run(paths, 120, 120):
+        results.append(result)
+        if result.check == "conversion in a capture":
+            break
+    assert [problem.partition(": ")[::2] for problem in report.problems_in(results)] == [
+        (f"{START}, torch", "RuntimeError: Torch not compiled with CUDA enabled"),
+        ("pinned source may be refilled, beta to alpha", "it died: SIGABRT"),
+    ]
+    assert len({each[:2] for each in results}) == len(results) and results[-1].verdict == "pass"
+    assert report.summary_of(results)[0] == "Pairs tried: alpha to beta, beta to alpha."
+
+
+def test_a_run_that_tried_nothing_has_failed():
+    started = [Result(START, "jax", "pass"), Result("the remaining checks", "", "not run")]
+    assert "no check ran" in report.problems_in(started)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(Path("/proc/driver/nvidia").exists(), reason="needs a machine with no GPU")
+def test_the_command_fails_clearly_without_a_gpu(tmp_path):
+    command = [sys.executable, "-m", "strideway", "check-gpu", "--output", tmp_path / "gpu.txt"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stdout == (tmp_path / "gpu.txt").read_text()
+    assert done.stdout.endswith(
+        "FAILED: there is no usable NVIDIA GPU here, so nothing was checked\n"
+    )
