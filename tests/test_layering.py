@@ -16,11 +16,11 @@ ORDER = [
     "_core", "_process",
     "_moved", "_errors", "_tables", "_config", "_model", "_plan", "_report", "_tensor",
     "_adapter", "_frameworks", "_copy", "_convert", "_inspect", "_hooks",
-    "_memory", "_checkpoints", "_autograd", "transport",
+    "_memory", "_fill", "_checkpoints", "_autograd", "transport",
     "__init__", "conformance", "_cli", "__main__",
 ]  # fmt: skip
 # These work with the frameworks themselves, and nothing that converts depends on them.
-LEAVES = {"_autograd", "transport", "conformance", "_cli"}
+LEAVES = {"_fill", "_autograd", "transport", "conformance", "_cli"}
 MAY_IMPORT = {
     "numpy": {"numpy", "jax", "cupy", "pyarrow", "pandas"},
     "ml_dtypes": {"numpy"},

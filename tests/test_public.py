@@ -11,6 +11,7 @@ SIGNATURES = {
     "aligned": "(n=None)",
     "convert": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None, "
     "contiguous=False)",
+    "copy_into": "(destination, source, *, stream=None)",
     "empty": "(shape, dtype='float32', *, to='numpy', align=None, device=None)",
     "explain": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None, "
     "contiguous=False)",
@@ -19,6 +20,7 @@ SIGNATURES = {
     "register": "(framework)",
     "save": "(tree, path, *, metadata=None)",
     "synchronize": "()",
+    "stack": "(items, to=None, *, dtype=None, device=None, out=None)",
     "to_shared_memory": "(x)",
     "view": "(x, /)",
     "watch": "(strict=False)",

@@ -68,6 +68,14 @@ static const Member steps[] = {
     MEMBER(STEP_, RETURN), MEMBER(STEP_, SHARE), MEMBER(STEP_, COPY), MEMBER(STEP_, REFUSE), {0},
 };
 
+static const Member purposes[] = {
+    MEMBER(PURPOSE_, CONVERT),
+    MEMBER(PURPOSE_, COPY_INTO),
+    MEMBER(PURPOSE_, STACK),
+    MEMBER(PURPOSE_, DESTINATION),
+    {0},
+};
+
 static const Member stream_states[] = {
     MEMBER(SW_STREAM_, LIVE),
     MEMBER(SW_STREAM_, CAPTURING),
@@ -108,6 +116,7 @@ int add_enums(PyObject *module) {
                    add_enum(module, "IntEnum", "Access", accesses) ||
                    add_enum(module, "IntEnum", "Protocol", protocols) ||
                    add_enum(module, "IntEnum", "Step", steps) ||
+                   add_enum(module, "IntEnum", "Purpose", purposes) ||
                    add_enum(module, "IntEnum", "StreamState", stream_states) ||
                    add_enum(module, "IntEnum", "ErrorCode", error_codes)
                ? -1

@@ -55,4 +55,7 @@ typedef enum {
 // What a route does with its source.
 typedef enum { STEP_RETURN, STEP_SHARE, STEP_COPY, STEP_REFUSE } Step;
 
+// What a tensor is planned for.
+typedef enum { PURPOSE_CONVERT, PURPOSE_COPY_INTO, PURPOSE_STACK, PURPOSE_DESTINATION } Purpose;
+
 int add_enums(PyObject *module);

@@ -5,6 +5,7 @@
 #include "host_copy.h"
 #include "cuda_calls.h"
 #include "describe.h"
+#include "fill_calls.h"
 #include "file_mapping.h"
 #include "planned.h"
 #include "ndarray.h"
@@ -222,7 +223,8 @@ static int fill(PyObject *module) {
         table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 && add_enums(module) == 0 &&
         add_tensor_type(module) == 0 && add_describe_functions(module) == 0 &&
         add_file_mapping_functions(module) == 0 && add_shared_memory(module) == 0 &&
-        PyModule_AddFunctions(module, cuda_functions) == 0 && PyType_Ready(&OwnerType) == 0 &&
+        PyModule_AddFunctions(module, cuda_functions) == 0 &&
+        PyModule_AddFunctions(module, fill_functions) == 0 && PyType_Ready(&OwnerType) == 0 &&
         readers_start() == 0 && targets_start() == 0 && requests_start() == 0 &&
         walks_start() == 0 && release_start() == 0;
     Py_XDECREF(table);

@@ -23,6 +23,8 @@ enum {
 enum { ACCESS, COPY, WRITABLE, DESTINATION, SETTING, SWITCHES, MARKS /* two bytes */ };
 enum { IN_TREE = 1, MOVES = 2, HAS_STREAM = 4, CONTIGUOUS = 8 };
 
+enum { PURPOSE_SHIFT = 6 }; // the last two bits of SWITCHES
+
 #define PUT(byte, value) ((uint64_t)(value) << 8 * (byte))
 #define GET(byte, word) ((int)((word) >> 8 * (byte) & 0xFF))
 
@@ -116,6 +118,25 @@ static Route *ask_planner(const Key *key) {
     // clang-format on
 }
 
+static Route *ask_about_write(const Key *key, Purpose purpose) {
+    const uint64_t layout = key->layout, options = key->options;
+    // clang-format off
+    return (Route *)call_hook_with_keywords("find_write_route", Py_BuildValue(
+        "{si sO si si sO si si si sO si si}",
+        "purpose", purpose,
+        "target", key->target,
+        "dtype", GET(DTYPE, layout),
+        "access", GET(ACCESS, options),
+        "element", key->element,
+        "marks", (int)(options >> 8 * MARKS),
+        "device_type", GET(DEVICE_TYPE, layout),
+        "traits", (int)(layout >> 8 * TRAITS),
+        "wanted", key->wanted_dtype,
+        "destination", GET(DESTINATION, options),
+        "setting", GET(SETTING, options)));
+    // clang-format on
+}
+
 static Route *cached_route(const Key *key) {
     Entry *set = set_of(key);
     Route *route = NULL;
@@ -124,7 +145,10 @@ static Route *cached_route(const Key *key) {
         if (same_key(&set[way].key, key)) route = (Route *)Py_NewRef(set[way].route);
     }
     UNLOCK(&cache_lock);
-    if (route || !(route = ask_planner(key))) return route;
+    if (route) return route;
+    const Purpose purpose = (Purpose)(GET(SWITCHES, key->options) >> PURPOSE_SHIFT);
+    route = purpose == PURPOSE_CONVERT ? ask_planner(key) : ask_about_write(key, purpose);
+    if (!route) return NULL;
 
     LOCK(&cache_lock);
     Route *oldest = set[CACHE_WAYS - 1].route;
@@ -144,6 +168,22 @@ Route *route_for(const Source *source, const Reader *reader, const Request *requ
                               (size_t)route->tail_ndim * sizeof(int64_t)))
         Py_SETREF(route, (Route *)Py_NewRef(route->otherwise));
     return route;
+}
+
+Route *route_for_write(const Tensor *tensor, const Request *request, Purpose purpose) {
+    const sw_view *view = &tensor->view;
+    const Key key = {
+        .source = Py_None,
+        .target = request->target->adapter,
+        .element = or_none(tensor->element),
+        .wanted_dtype = or_none(request->dtype),
+        .layout = PUT(DTYPE, view->dtype) | PUT(DEVICE_TYPE, view->device.device_type) |
+                  PUT(TRAITS, view->traits & (SW_EMPTY | SW_BROADCAST | SW_OVERLAPPING)),
+        .options = PUT(ACCESS, tensor->access) | PUT(MARKS, tensor->marks) |
+                   PUT(DESTINATION, request->target->destination.device_type) |
+                   PUT(SETTING, request->setting) | PUT(SWITCHES, purpose << PURPOSE_SHIFT),
+    };
+    return cached_route(&key);
 }
 
 PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {

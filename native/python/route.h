@@ -43,4 +43,7 @@ extern PyTypeObject RouteType;
 // `moves` says that the source is on another device than was asked for.
 Route *route_for(const Source *source, const Reader *reader, const Request *request, bool moves);
 
+// For one side of a write by copy_into or stack. Only its step and its decision mean anything.
+Route *route_for_write(const Tensor *tensor, const Request *request, Purpose purpose);
+
 PyObject *forget_routes(PyObject *module, PyObject *unused);

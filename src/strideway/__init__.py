@@ -16,6 +16,7 @@ from ._config import config
 from ._convert.registry import register
 from ._core import Tensor, convert, view
 from ._errors import ConversionError, CopyRequiredError, PrecisionWarning, UnconvertedWarning
+from ._fill import copy_into, stack
 from ._inspect.explain import explain
 from ._inspect.overlap import may_share_memory
 from ._inspect.watch import watch
@@ -39,12 +40,14 @@ __all__ = [
     "aligned",
     "config",
     "convert",
+    "copy_into",
     "empty",
     "explain",
     "load",
     "may_share_memory",
     "register",
     "save",
+    "stack",
     "synchronize",
     "to_shared_memory",
     "view",

@@ -156,6 +156,14 @@ def _device_change(case: _Case) -> _Text:
 _REASONS: dict[str, Callable[[_Case], _Text]] = {
     # Copies
     "requested": lambda case: ("copy=True was asked for", "copy=None"),
+    "copy-into": lambda case: (
+        "copy_into was called, which always copies",
+        "use sw.convert, if the two can share their memory",
+    ),
+    "stack": lambda case: (
+        "stack was called, which always copies",
+        "make the items rows of one tensor, and use sw.convert",
+    ),
     "cast": lambda case: (f"{case.dtype} is cast to {case.result}", "dtype=None"),
     "narrowing": lambda case: (
         f"{case.dtype} is narrowed to {case.result}, as {case.target}'s 64-bit mode is off",
@@ -266,6 +274,34 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     ),
     "rank": _rank,
     "vector-shape": _vector_shape,
+    "destination-immutable": lambda case: (
+        "the destination is immutable: its framework assumes that it never changes",
+        "make a new tensor in its place, with sw.convert(source, destination, copy=True)",
+    ),
+    "destination-read-only": lambda case: (
+        "the destination is read-only",
+        'destination = sw.convert(destination, "numpy", writable=True)  # a writable copy',
+    ),
+    "destination-copy": lambda case: (
+        "the destination is a scalar, or gives only a copy of its values, so a write would be lost",
+        "pass an array in memory, or assign to it with its own library",
+    ),
+    "destination-pieces": lambda case: (
+        "the destination lies in several chunks or on several devices",
+        "write into each part, as with destination.to_local()",
+    ),
+    "destination-overlap": lambda case: (
+        f"the destination has {case.layout}, so its elements may share addresses",
+        "pass the tensor that it was broadcast from, or one with an address for each element",
+    ),
+    "destination-lazy": lambda case: (
+        "the destination is lazily negated or conjugated, so its memory does not hold its values",
+        "write into the tensor that it is a view of",
+    ),
+    "destination-autograd": lambda case: (
+        "the destination is part of an autograd graph, which would not record the write",
+        "destination = destination.detach()  # or call it under torch.no_grad()",
+    ),
     "index-width": lambda case: (
         f"shape {case.shape} has an extent or a byte stride that passes the 32 bits that "
         f"{case.target} has for it",

@@ -1,0 +1,186 @@
+"""Whole jobs by copy_into and stack, beside what people write without them."""
+
+import argparse
+import time
+from functools import partial
+
+import cv2
+import jax
+import numpy as np
+import torch
+from race import print_table, race
+from torch.utils.data import DataLoader, default_collate
+
+import strideway as sw
+
+RNG = np.random.default_rng(0)
+
+
+def vit_shapes(width=768, hidden=3072, layers=12):
+    """The 200 parameters of ViT-B/16, as PyTorch lays them out."""
+    shapes = {"cls": (1, 1, width), "positions": (1, 197, width)}
+    weights = {"patches": (width, 3, 16, 16), "norm": (width,), "head": (1000, width)}
+    for i in range(layers):
+        weights |= {f"{i}.{name}": (width, width) for name in ("query", "key", "value", "output")}
+        weights |= {f"{i}.up": (hidden, width), f"{i}.down": (width, hidden)}
+        weights |= {f"{i}.norm1": (width,), f"{i}.norm2": (width,)}
+    for name, shape in weights.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    return shapes
+
+
+def weights(transposed, dtype=torch.float32, **sizes):
+    """JAX keeps a matrix as (in, out), so one that was trained there arrives transposed."""
+    shapes = vit_shapes(**sizes)
+    live = {name: torch.nn.Parameter(torch.ones(n, dtype=dtype)) for name, n in shapes.items()}
+    turned = {name for name, shape in shapes.items() if transposed and len(shape) == 2}
+    trained = {
+        name: jax.device_put(RNG.random(shape[::-1] if name in turned else shape, "float32"))
+        for name, shape in shapes.items()
+    }
+
+    def ours():
+        sw.copy_into({k: p.detach().T if k in turned else p for k, p in live.items()}, trained)
+        return live
+
+    @torch.no_grad()
+    def by_hand():
+        for name, parameter in live.items():
+            source = torch.from_dlpack(trained[name])
+            parameter.copy_(source.T if name in turned else source)
+        return live
+
+    return {"strideway": ours, "copy_": by_hand}
+
+
+def rows(count=4096, width=64, dtype="float32"):
+    items = [(RNG.random(width) * 99).astype(dtype) for _ in range(count)]
+    return {
+        "strideway": lambda: sw.stack(items, "torch"),
+        "np.array": lambda: torch.from_numpy(np.array(items)),
+    }
+
+
+def photos(count, height, width):
+    return [RNG.integers(0, 256, (height, width, 3), "uint8") for _ in range(count)]
+
+
+def planes(photo):
+    """A view of a BGR image, as RGB planes."""
+    return photo.transpose(2, 0, 1)[::-1]
+
+
+def images(height=224, width=224):
+    items = photos(64, height, width)
+
+    def by_torch():
+        batch = torch.stack([torch.from_numpy(each) for each in items]).permute(0, 3, 1, 2).flip(1)
+        return batch.to(torch.float32, memory_format=torch.contiguous_format)
+
+    def by_numpy():  # left to itself, np.stack would keep the channels last
+        batch = np.empty((len(items), 3, height, width), "float32")
+        return np.stack([planes(each) for each in items], out=batch)
+
+    return {
+        "strideway": lambda: sw.stack([planes(each) for each in items], "torch", dtype="float32"),
+        "NumPy": by_numpy,
+        "PyTorch": by_torch,
+        "OpenCV": lambda: cv2.dnn.blobFromImages(items, swapRB=True),
+    }
+
+
+def records(array=lambda values: values, number=lambda value: value):
+    items = [
+        {
+            "observation": array(RNG.random(17, "float32")),
+            "action": array(RNG.random(6, "float32")),
+            "reward": number(RNG.random()),
+            "step": number(step),
+        }
+        for step in range(256)
+    ]
+    return {
+        "strideway": lambda: sw.stack(items, "torch"),
+        "default_collate": lambda: default_collate(items),
+    }
+
+
+class Photos(torch.utils.data.Dataset):
+    def __init__(self, prepare, stored):
+        self.prepare, self.stored = prepare, stored
+
+    def __len__(self):
+        return len(self.stored)
+
+    def __getitem__(self, index):
+        return {"image": self.prepare(self.stored[index]), "label": index % 10}
+
+
+def epoch(workers):
+    """The default's samples are cast one by one, as torchvision's transforms cast them."""
+    stored = photos(512, 224, 224)
+    load = partial(DataLoader, batch_size=64, num_workers=workers, persistent_workers=workers > 0)
+    collate = partial(sw.stack, to="torch", dtype={"image": "float32"})
+    ours = load(Photos(lambda x: x.transpose(2, 0, 1), stored), collate_fn=collate)
+    default = load(Photos(lambda x: torch.from_numpy(x).permute(2, 0, 1).float(), stored))
+
+    def consume(loader):
+        return [batch["image"][:, :, ::32, 0].sum() + batch["label"].sum() for batch in loader]
+
+    return {"strideway": partial(consume, ours), "default_collate": partial(consume, default)}
+
+
+ODD = {"width": 761, "hidden": 3067}
+# Each job's contenders, and the least speed-up on the best of the others that it should have.
+JOBS = {
+    "epoch, no workers": (partial(epoch, 0), 1),
+    "epoch, 2 workers": (partial(epoch, 2), 1),
+    "weights": (partial(weights, False), 1.5),
+    "weights, odd extents": (partial(weights, False, **ODD), 1.5),
+    "weights, into bfloat16": (partial(weights, False, torch.bfloat16), 1.5),
+    "transposed weights": (partial(weights, True), 4),
+    "transposed weights, odd extents": (partial(weights, True, **ODD), 4),
+    "rows": (rows, 2),
+    "rows, 4,099 of 61 int16": (partial(rows, 4099, 61, "int16"), 2),
+    "rows, only 8": (partial(rows, 8), None),
+    "images": (images, 5),
+    "images, 223 x 225": (partial(images, 223, 225), 5),
+    "records": (records, 10),
+    "records, NumPy's scalars": (partial(records, number=lambda x: np.array(x)[()]), 10),
+    "records, PyTorch's tensors": (partial(records, array=torch.tensor), 10),
+}
+
+
+def checksum(result):
+    leaves = jax.tree_util.tree_leaves(result)
+    arrays = (torch.as_tensor(leaf).detach().reshape(-1)[::997].double() for leaf in leaves)
+    return [(tuple(leaf.shape), array.tolist()) for leaf, array in zip(leaves, arrays, strict=True)]
+
+
+def measure(name, rounds):
+    make, goal = JOBS[name]
+    contenders = make()
+    expected = checksum(contenders["strideway"]())
+    for who, call in contenders.items():
+        if checksum(call()) != expected:
+            raise AssertionError(f"{who} disagrees on {name}")
+    time.sleep(0.1)
+    seconds = race(contenders, rounds, settle=0.01)
+    ours = seconds.pop("strideway")
+    peer = min(seconds, key=seconds.get)
+    times = f"{ours * 1e3:.3g}", peer, f"{seconds[peer] * 1e3:.3g}"
+    return [name, *times, f"{seconds[peer] / ours:.2f}", str(goal or "")]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="the jobs whose names start with one of these")
+    parser.add_argument("--rounds", type=int, default=9)
+    arguments = parser.parse_args()
+    names = [name for name in JOBS if name.startswith(tuple(arguments.only) or "")]
+    header = ["job", "ms", "best peer", "its ms", "speed-up", "goal"]
+    print_table(header, [measure(name, arguments.rounds) for name in names])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""The memory of a new batch, and how it becomes the target's tensor once it is filled."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .. import _core
+from .._config import config
+from .._core import Target, Tensor
+from .._model.devices import HOST
+from .._model.views import Shape
+from .._plan.planner import Decision
+from . import gpu, torch
+
+
+class Batch(NamedTuple):
+    memory: Tensor
+    own: Any = None  # the target's tensor over it, if the target allocated it
+
+
+def allocate(shape: Shape, first: Tensor, decision: Decision, target: Target) -> Batch:
+    if decision.facts.device_type != HOST:
+        return Batch(gpu.new_batch(shape, first, decision, target))
+    own, dtype = None, decision.dtype
+    if decision.capabilities.allocates:
+        own = target.adapter.backend(HOST).empty(shape, dtype)
+    elif target.adapter.name == "torch" and torch.is_in_worker():
+        own = torch.sendable_batch(shape, dtype)
+    if own is not None:
+        return Batch(_core.read_raw(own), own)
+    alignment = max(config.cpu_align, decision.capabilities.alignment, dtype.size)
+    return Batch(_core.allocate(shape, dtype.number, alignment))
+
+
+def hand_over(batch: Batch, target: Target, element: Any) -> Any:
+    """`element` is the framework's vector or matrix dtype, if the batch is to have one."""
+    filled = batch.memory if batch.own is None else batch.own
+    return _core.convert(filled, target.adapter.name, dtype=element, device=target.device)
