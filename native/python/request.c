@@ -33,7 +33,8 @@ static int find_dtype(Request *request, PyObject *dtype) {
     if (PyDict_Check(dtype))
         return (request->dtypes_by_path = CALL_HOOK("DTypeByPath", "(O)", dtype)) ? 0 : -1;
     request->dtype = look_up(dtypes, dtype, "find_dtype");
-    if (!request->dtype && PyErr_ExceptionMatches(PyExc_TypeError)) { // it is not hashable
+    // It may not be hashable.
+    if (!request->dtype && PyErr_ExceptionMatches(PyExc_TypeError) && failure_pending()) {
         PyErr_Clear();
         request->dtype = CALL_HOOK("find_dtype", "(O)", dtype);
     }

@@ -222,7 +222,9 @@ def test_the_doctor_leads_with_faults_and_keeps_the_tables_back(command, only, m
     status, out, _ = command("doctor")
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 0 and "finds no problem" in lines[0]
-    assert lines.index("crash in numpy: negative-strides") < lines.index("wrong in numpy: copy-true")
+    assert lines.index("crash in numpy: negative-strides") < lines.index(
+        "wrong in numpy: copy-true"
+    )
     assert "Use sw.convert, or leave the keyword out" in out
     assert "Copy kernel" not in out and "--all" in out
 

@@ -167,7 +167,8 @@ def nbytes_of(x: Any) -> int:
         return int(x.size * import_module("warp").types.type_size_in_bytes(x.dtype))
     try:
         return 0 if getattr(x, "is_meta", False) else int(x.nbytes)
-    except (RuntimeError, AttributeError):  # sparse or traced
+    except (RuntimeError, AttributeError) as error:  # sparse or traced
+        reraise_interrupt(error)
         return 0
 
 

@@ -12,8 +12,14 @@ def to_shared_memory(x: Any) -> Any:
     same memory. It lasts as long as any view of it, in any framework and any process.
     `pickle.dumps` stores the values. Raises ConversionError if there is no room.
 
-    >>> queue.put(sw.to_shared_memory(batch))
-    >>> batch = sw.convert(queue.get(), "jax")  # in another process, without a copy
+    >>> import multiprocessing, numpy as np, strideway as sw
+    >>> here, there = multiprocessing.Pipe()  # one end would go to another process
+    >>> shared = sw.to_shared_memory(np.zeros(3))
+    >>> here.send(shared)
+    >>> received = sw.convert(there.recv(), "numpy")
+    >>> sw.convert(shared, "numpy")[0] = 7
+    >>> received
+    array([7., 0., 0.])
     """
     from ._packing import pack
 
