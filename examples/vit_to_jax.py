@@ -73,7 +73,9 @@ def anonymous_bytes():
 
 
 def return_free_memory():
-    """A model is loaded once, into new memory. A repeat could reuse what malloc has kept."""
+    """A model is loaded once, into new memory. A repeat could reuse what either side has kept."""
+    sw.config.cache_bytes = 0
+    sw.config.cache_bytes = None
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 

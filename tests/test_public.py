@@ -37,7 +37,7 @@ MEMBERS = {
     "Report": "copied_bytes get items keys shared_bytes skipped values",
     "Tensor": "device dtype nbytes ptr readonly shape strides",
     "aligned": "enable",
-    "config": "cpu_align threads",
+    "config": "cache_bytes cpu_align threads",
     "watch": "copied_bytes",
 }
 

@@ -8,6 +8,7 @@ typedef struct {
     void *data;
     void *base;    // what to give back
     size_t mapped; // the bytes of pages at `base`; 0 if it came from malloc
+    bool cold;     // used before, and unlikely to be in the processor's caches still
 } sw_block;
 
 // `alignment` is a power of two. Fails at once for a size that the machine could not fill, except

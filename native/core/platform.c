@@ -57,6 +57,19 @@ void sw_advise_huge_pages(void *memory, size_t size) {
 #endif
 }
 
+// Linux keeps the whole of a huge page that is partly unmapped until memory runs short, and counts
+// it against no process. Advice on a part of one splits it at once.
+void sw_unmap_huge_pages(void *pages, size_t size) {
+#if USE_LINUX && defined(MADV_FREE)
+    const size_t page = sw_page_size();
+    char *start = pages;
+    if (size && (uintptr_t)start % SW_HUGE_PAGE) madvise(start, page, MADV_FREE);
+    if (size && (uintptr_t)(start + size) % SW_HUGE_PAGE)
+        madvise(start + size - page, page, MADV_FREE);
+#endif
+    sw_unmap(pages, size);
+}
+
 void sw_get_affinity(sw_affinity *affinity) {
     memset(affinity, 0, sizeof *affinity);
 #if USE_LINUX

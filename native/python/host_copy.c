@@ -17,25 +17,34 @@ static PyObject *offender_of(const sw_copy_job *job) {
     }
 }
 
+static int run_job(sw_copy_job *job, PyObject *const *decisions, Py_ssize_t *failed) {
+    PyThreadState *state = job->bytes >= SMALLEST_UNLOCKED_COPY ? PyEval_SaveThread() : NULL;
+    const sw_copy_status status = sw_copy(job);
+    if (state) PyEval_RestoreThread(state);
+    if (status == SW_COPY_DONE) return 0;
+    if (failed) *failed = status == SW_COPY_OVERFLOW ? job->failed : -1;
+    if (status == SW_COPY_NO_MEMORY)
+        PyErr_NoMemory();
+    else
+        raise_returned(CALL_HOOK("overflowed", "ON", decisions[job->failed], offender_of(job)));
+    return -1;
+}
+
 int copy_items(const sw_copy_item *items, Py_ssize_t count, sw_copy_mode mode,
                PyObject *const *decisions, Py_ssize_t *failed) {
     sw_copy_job job;
     sw_copy_prepare(&job, items, count, mode, settings.threads);
-    PyThreadState *state = job.bytes >= SMALLEST_UNLOCKED_COPY ? PyEval_SaveThread() : NULL;
-    const sw_copy_status status = sw_copy(&job);
-    if (state) PyEval_RestoreThread(state);
-    if (status == SW_COPY_DONE) return 0;
-    if (failed) *failed = status == SW_COPY_OVERFLOW ? job.failed : -1;
-    if (status == SW_COPY_NO_MEMORY)
-        PyErr_NoMemory();
-    else
-        raise_returned(CALL_HOOK("overflowed", "ON", decisions[job.failed], offender_of(&job)));
-    return -1;
+    return run_job(&job, decisions, failed);
 }
 
-static int copy_one(const sw_view *to, const sw_view *from, unsigned marks, PyObject *decision) {
+// `cold` is known of a block among many, such as one of a model's weights, whatever its own size.
+static int copy_one(const sw_view *to, const sw_view *from, unsigned marks, PyObject *decision,
+                    bool cold) {
     const sw_copy_item item = {from, to, .pending = marks & MARKS_PENDING};
-    return copy_items(&item, 1, SW_COPY_WRITE, &decision, NULL);
+    sw_copy_job job;
+    sw_copy_prepare(&job, &item, 1, SW_COPY_WRITE, settings.threads);
+    job.uncached |= cold;
+    return run_job(&job, &decision, NULL);
 }
 
 Owner *copy_to_new(sw_view *copy, const sw_view *view, unsigned marks, const Route *route) {
@@ -45,7 +54,8 @@ Owner *copy_to_new(sw_view *copy, const sw_view *view, unsigned marks, const Rou
     copy->ndim = view->ndim;
     copy->shape = view->shape;
     Owner *owner = owner_allocate(copy, alignment > configured ? alignment : configured, false);
-    if (owner && copy_one(copy, view, marks, route->decision) < 0) Py_CLEAR(owner);
+    if (owner && copy_one(copy, view, marks, route->decision, owner->block.cold) < 0)
+        Py_CLEAR(owner);
     return owner;
 }
 
@@ -70,7 +80,7 @@ PyObject *core_copy_into(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return PyErr_Format(
             PyExc_ValueError,
             "needs two host tensors of one shape, or a row-major destination of the source's size");
-    if (copy_one(&destination, source, from->marks, decision) < 0) return NULL;
+    if (copy_one(&destination, source, from->marks, decision, false) < 0) return NULL;
     Py_RETURN_NONE;
 }
 

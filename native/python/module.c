@@ -15,6 +15,8 @@
 #include "untraced.h"
 
 #include "../core/copy/dispatch.h"
+#include "../core/pages.h"
+#include "../core/platform.h"
 
 static Request view_request = {.copy = NO};
 
@@ -127,12 +129,17 @@ static PyObject *check_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNU
 }
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_ssize_t alignment;
+    Py_ssize_t alignment, cache_bytes;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "ni", &alignment, &threads)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "nin", &alignment, &threads, &cache_bytes)) return NULL;
     settings.alignment = (size_t)alignment;
     settings.threads = threads;
+    sw_pages_limit_cache((size_t)cache_bytes);
     Py_RETURN_NONE;
+}
+
+static PyObject *memory_limit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromSize_t(sw_memory_limit());
 }
 
 static PyObject *forget_lookups(PyObject *module, PyObject *unused) {
@@ -185,6 +192,7 @@ static PyMethodDef functions[] = {
     {"install", install, METH_O, NULL},
     {"check_interpreter", check_interpreter, METH_NOARGS, NULL},
     {"configure", configure, METH_VARARGS, NULL},
+    {"memory_limit", memory_limit, METH_NOARGS, NULL},
     {"load_numpy", load_numpy, METH_O, NULL},
     {"numpy_allocator", numpy_allocator, METH_VARARGS, NULL},
     {"set_numpy_allocator", set_numpy_allocator, METH_O, NULL},

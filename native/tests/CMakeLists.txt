@@ -7,6 +7,19 @@ foreach(name copy memory threads)
   add_test(NAME ${name} COMMAND test_${name})
 endforeach()
 
+# A child cannot start threads under ThreadSanitizer or the emulator, and AddressSanitizer's malloc
+# stays locked in it if another thread was in there.
+set(forks_when_idle 1)
+set(forks_while_busy 1)
+if(CMAKE_C_FLAGS MATCHES "sanitize=thread" OR CMAKE_CROSSCOMPILING)
+  set(forks_when_idle 0)
+endif()
+if(CMAKE_C_FLAGS MATCHES "sanitize" OR CMAKE_CROSSCOMPILING)
+  set(forks_while_busy 0)
+endif()
+target_compile_definitions(test_threads PRIVATE FORKS_WHEN_IDLE=${forks_when_idle}
+                                                FORKS_WHILE_BUSY=${forks_while_busy})
+
 # A static program cannot open a library.
 if(NOT CMAKE_C_FLAGS MATCHES "-static")
   add_library(simulated_driver MODULE ${PROJECT_SOURCE_DIR}/tests/copy/cuda/simulated_driver.c)

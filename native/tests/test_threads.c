@@ -6,12 +6,13 @@
 
 #include "check.h"
 #include "core/memory.h"
+#include "core/pages.h"
 #include "core/platform.h"
 #include "core/pool.h"
 #include "core/queue.h"
 #include "permutation.h"
 
-enum { CALLERS = 4, TURNS = 300, ITEMS = 1000, SEATS = 5 };
+enum { CALLERS = 4, TURNS = 300, ITEMS = 1000, SEATS = 5, FORKS = 10 };
 
 typedef struct {
     int visits[ITEMS], by_seat[SEATS]; // plain integers, so that the sanitizer sees any race
@@ -55,18 +56,11 @@ static void *call(void *number) {
     return NULL;
 }
 
-// ThreadSanitizer, and the emulator that runs the static build, cannot follow a threaded fork, and
-// AddressSanitizer's malloc may be locked in the child.
-#ifdef SW_POSIX_ONLY
-enum { FORKS = 20 };
-#else
-enum { FORKS = 0 };
-#endif
-
 static void work_in_a_child(int seed) {
     const pid_t child = fork();
     if (!child) {
         alarm(60);
+        CHECK(!sw_pages_cached());
         sw_block block;
         CHECK(sw_block_allocate(&block, 1 << 20, 64, false));
         *(int *)block.data = seed;
@@ -79,11 +73,12 @@ static void work_in_a_child(int seed) {
 }
 
 int main(void) {
+    sw_pages_limit_cache(5 << 20);
     sw_queue_open(drain);
     pthread_t callers[CALLERS];
     for (int i = 0; i < CALLERS; i++)
         CHECK(!pthread_create(&callers[i], NULL, call, (void *)(uintptr_t)i));
-    for (int i = 0; i < FORKS; i++)
+    for (int i = 0; FORKS_WHILE_BUSY && i < FORKS; i++)
         work_in_a_child(i);
     for (int i = 0; i < CALLERS; i++)
         pthread_join(callers[i], NULL);
@@ -91,6 +86,7 @@ int main(void) {
         CHECK(waits < 30000);
         sw_sleep(1000000);
     }
+    if (FORKS_WHEN_IDLE) work_in_a_child(FORKS);
 
     static sw_queued late;
     sw_queue_close();

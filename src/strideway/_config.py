@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from contextvars import ContextVar
 
 from . import _core
 
 _LARGEST_ALIGNMENT = 1 << 30
 _MOST_THREADS = 1 << 16
+_DEFAULT_CACHE_BYTES = min(1 << 30, _core.memory_limit() // 16)
 
 
 # That of the innermost sw.aligned() block; 0 outside one.
@@ -36,6 +38,13 @@ def _checked_threads(value: object, name: str) -> int:
     return number
 
 
+def _checked_bytes(value: object, name: str) -> int:
+    number = _integer(value)
+    if number is None or number < 0:
+        raise ValueError(f"{name} must be a number of bytes, 0 or more, not {value!r}")
+    return number
+
+
 def _from_environment(name: str) -> int | str | None:
     text = os.environ.get(name, "").strip()
     return int(text) if text.isdecimal() else text or None
@@ -47,7 +56,7 @@ class Config:
     >>> sw.config.threads = 4
     """
 
-    __slots__ = ("_cpu_align", "_threads")
+    __slots__ = ("_cache_bytes", "_cpu_align", "_threads")
 
     def __init__(self) -> None:
         self._cpu_align = 64
@@ -56,10 +65,14 @@ class Config:
             self._cpu_align = checked_alignment(alignment, "STRIDEWAY_CPU_ALIGN")
         if (threads := _from_environment("STRIDEWAY_THREADS")) is not None:
             self._threads = _checked_threads(threads, "STRIDEWAY_THREADS")
+        if (limit := _from_environment("STRIDEWAY_CACHE_BYTES")) is not None:
+            self._cache_bytes = _checked_bytes(limit, "STRIDEWAY_CACHE_BYTES")
         self._apply()
 
     def _apply(self) -> None:
-        _core.configure(self._cpu_align, min(self._threads, _MOST_THREADS))
+        _core.configure(
+            self._cpu_align, min(self._threads, _MOST_THREADS), min(self.cache_bytes, sys.maxsize)
+        )
 
     @property
     def cpu_align(self) -> int:
@@ -85,8 +98,32 @@ class Config:
         self._threads = 0 if value is None else _checked_threads(value, "config.threads")
         self._apply()
 
+    @property
+    def cache_bytes(self) -> int:
+        """The most memory of dropped results that is kept for the next copies, in bytes.
+
+        What goes unused for a second is given back anyway. Set 0 to keep none, or None for the
+        default: 1 GiB, or a sixteenth of the machine's or container's memory if that is less.
+
+        >>> sw.config.cache_bytes = 256 << 20
+        >>> sw.config.cache_bytes
+        268435456
+        >>> sw.config.cache_bytes = None
+        """
+        return getattr(self, "_cache_bytes", _DEFAULT_CACHE_BYTES)
+
+    @cache_bytes.setter
+    def cache_bytes(self, value: int | None) -> None:
+        self._cache_bytes = (
+            _DEFAULT_CACHE_BYTES if value is None else _checked_bytes(value, "config.cache_bytes")
+        )
+        self._apply()
+
     def __repr__(self) -> str:
-        return f"strideway.config(cpu_align={self.cpu_align}, threads={self.threads})"
+        cache = (
+            "" if self.cache_bytes == _DEFAULT_CACHE_BYTES else f", cache_bytes={self.cache_bytes}"
+        )
+        return f"strideway.config(cpu_align={self.cpu_align}, threads={self.threads}{cache})"
 
 
 config = Config()
