@@ -120,10 +120,11 @@ del large
 sw.config.cache_bytes = 0
 
 held = set()
-pagemap, kpageflags = (os.open(f"/proc/{{name}}", os.O_RDONLY) for name in ("self/pagemap", "kpageflags"))
+pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)
+kpageflags = os.open("/proc/kpageflags", os.O_RDONLY)
 for x in kept:
-    entries = np.frombuffer(os.pread(pagemap, x.size // 4096 * 8, x.ctypes.data // 4096 * 8), "int64")
-    for frame in (entries & (1 << 55) - 1).tolist():
+    entries = os.pread(pagemap, x.size // 4096 * 8, x.ctypes.data // 4096 * 8)
+    for frame in (np.frombuffer(entries, "int64") & (1 << 55) - 1).tolist():
         is_huge = int.from_bytes(os.pread(kpageflags, 8, frame * 8), sys.byteorder) >> 22 & 1
         if frame not in held:
             held.update(range(frame & ~511, (frame | 511) + 1) if is_huge else [frame])
