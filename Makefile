@@ -28,8 +28,8 @@ SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recov
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo dev quick test test-wide test-old test-newest test-newest-torch test-free-threaded \
-	test-gpu test-install test-native \
-	test-platforms test-sanitized fuzz models bench bench-gpu tables lint clean $(OLD:%=test-%)
+	test-gpu test-cupy test-install test-native \
+	test-platforms test-sanitized fuzz models bench tables lint clean $(OLD:%=test-%)
 .SECONDARY:
 
 demo: .venvs/demo/built
@@ -50,8 +50,12 @@ test-wide: .venvs/wide/built
 	$(FEWER_EXAMPLES) .venvs/wide/bin/python -m pytest -q $(WIDE_TESTS) \
 		-k 'not test_kit or tensorflow or paddle or mlx or pyarrow'
 
-test-gpu: .venvs/gpu/built
-	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false .venvs/gpu/bin/python -m pytest -q tests/copy/cuda
+# On a machine with an NVIDIA GPU. It makes no environment, and downloads nothing.
+test-gpu:
+	$(PYTHON) tools/check_gpu.py
+
+test-cupy: .venvs/test/built .venvs/cupy/unpacked
+	$(FEWER_EXAMPLES) PYTHONPATH=.venvs/cupy .venvs/test/bin/python -m pytest -q tests/copy/cuda/test_real_cupy.py
 
 # Needs clang, git and micromamba.
 test-install:
@@ -88,9 +92,6 @@ bench: .venvs/bench/built
 	OMP_NUM_THREADS=1 .venvs/bench/bin/python benchmarks/gradients.py
 	.venvs/bench/bin/python benchmarks/processes.py
 	.venvs/bench/bin/python benchmarks/shards.py
-
-bench-gpu: .venvs/gpu/built
-	.venvs/gpu/bin/python benchmarks/gpu.py
 
 # Rewrites the generated tables in the docs.
 tables: .venvs/wide/built
@@ -154,6 +155,10 @@ clean:
 	touch $@
 
 # The python3 that comes with macOS is too old, and pip would blame a requirement.
+.venvs/cupy/unpacked: requirements/cupy.txt .venvs/test/created
+	.venvs/test/bin/python -m pip install -q --no-compile --no-deps --upgrade --target $(@D) -r $<
+	touch $@
+
 .venvs/%/created:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit(sys.argv[1])' \
 		'Strideway needs Python 3.10 or newer: run make with PYTHON=python3.12, for example.'

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-# The tests of host memory expect JAX's default device to be a CPU. `make test-gpu` sets this.
+# The tests of host memory expect JAX's default device to be a CPU.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
 pytest.register_assert_rewrite("support")

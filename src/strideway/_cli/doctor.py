@@ -16,6 +16,7 @@ from ..conformance._subject import subject_of
 from . import registry, remedies, terminal
 from .check import with_progress
 from .doctor_output import Report, print_report
+from .gpu.section import gpu_report
 from .survey import survey
 
 # Looking must not claim a GPU's memory, or compile an add-on.
@@ -32,6 +33,7 @@ def doctor(*, as_json: bool, shows_all: bool = False) -> int:
         if name in PACKAGES and name != "strideway" and "version" in row:
             row["faults"] = remedies.faults(_verdicts(name, row), row)
         row.pop("plans", None)
+    report["gpu"] = gpu_report()
     if as_json:
         print(json.dumps(report, indent=2))
     else:

@@ -12,6 +12,7 @@ import strideway as sw
 from .._tables import counted
 from ..conformance._verdicts import FAILURES
 from . import advice, terminal
+from .gpu.section import gpu_section
 from .survey import PLUGINS
 
 Report = dict[str, Any]
@@ -90,7 +91,8 @@ def _sharing_notes(report: Report) -> list[tuple[str, str]]:
 def _print_problems(report: Report) -> None:
     rows = report["frameworks"]
     broken = {name: row for name, row in rows.items() if "problem" in row}
-    outcome = counted(len(broken), "problem") if broken else "no problem"
+    count = len(broken) + len(report["gpu"]["problems"] if report["gpu"] else ())
+    outcome = counted(count, "problem") if count else "no problem"
     terminal.show(Text(f"Strideway {sw.__version__} finds {outcome} on this machine.", "bold"), "")
     for name, row in broken.items():
         if name == PLUGINS:
@@ -144,6 +146,8 @@ def _faults(report: Report) -> list[RenderableType]:
 
 def print_report(report: Report, *, shows_all: bool) -> None:
     _print_problems(report)
+    if report["gpu"]:
+        terminal.show(gpu_section(report["gpu"]))
     if faults := _faults(report):
         title = "Faults that you can meet when you call the frameworks' own from_dlpack"
         terminal.show(Text(title, "bold"), "", *faults)

@@ -130,6 +130,17 @@ def contents(address, shape, dtype, strides=None):
     return np.asarray(holder).view(dtype)
 
 
+def mirrored(library, reference):
+    """The same layout on the GPU, at the same distance from an aligned address."""
+    store = reference
+    while store.base is not None:
+        store = store.base
+    lead, start = store.ctypes.data % 256, reference.ctypes.data - store.ctypes.data
+    memory = library.asarray(np.concatenate([np.zeros(lead, "u1"), store])).data.mem
+    pointer = library.cuda.MemoryPointer(memory, lead + start)
+    return library.ndarray(reference.shape, reference.dtype, pointer, reference.strides)
+
+
 def new_library(name):
     library = types.ModuleType(name)
     state = threading.local()

@@ -1,5 +1,6 @@
 """The checks for a real GPU, rehearsed on the simulated driver."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,8 @@ import pytest
 import stand_ins
 
 import strideway as sw
-from strideway._cli.gpu import report, runner
+from strideway._cli import terminal
+from strideway._cli.gpu import report, runner, section
 from strideway._cli.gpu.checks import CHECKS
 from strideway._cli.gpu.runner import START, Result
 
@@ -65,7 +67,7 @@ def test_copies_and_views_wait_for_the_producer_too(driver, alpha, beta, disguis
 def test_a_run_reports_a_framework_that_fails_and_goes_on_after_a_crash():
     paths = {"alpha": "gpus:alpha", "torch": "gpus:broken", "beta": "gpus:crashing_beta"}
     results = []
-    for result in runner.run(paths, 120, 120):
+    for result in runner.run(paths, 120):
         results.append(result)
         if result.check == "conversion in a capture":
             break
@@ -75,6 +77,20 @@ def test_a_run_reports_a_framework_that_fails_and_goes_on_after_a_crash():
     ]
     assert len({each[:2] for each in results}) == len(results) and results[-1].verdict == "pass"
     assert report.summary_of(results)[0] == "Pairs tried: alpha to beta, beta to alpha."
+
+
+@pytest.mark.slow
+def test_the_doctor_prints_a_result_to_paste(monkeypatch, capsys):
+    paths = {"alpha": "gpus:alpha", "beta": "gpus:Beta", "torch": "gpus:broken"}
+    monkeypatch.setattr(runner, "installed", lambda: paths)
+    monkeypatch.setattr(report, "has_gpu", lambda: True)
+    monkeypatch.setattr(section, "_SECONDS", 0.5)
+    found = json.loads(json.dumps(section.gpu_report()))
+    assert {each["verdict"] for each in found["results"]} == {"pass", "fail"}
+    terminal.show(section.gpu_section(found))
+    printed = capsys.readouterr().out
+    assert "alpha 14.0.0, beta 14.0.0" in printed and "Pairs tried: alpha to beta" in printed
+    assert "torch: RuntimeError: Torch not compiled with CUDA enabled" in printed
 
 
 def test_a_run_that_tried_nothing_has_failed():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from simulated import mirrored
 
 import strideway as sw
 from strideway import _core, _frameworks
@@ -24,17 +25,6 @@ from support.dlpack import Producer
 from support.layouts import arrays
 
 CASTS = [None, None, "float32", "float64", "float16", "int8", "int64", "bool", "complex64"]
-
-
-def mirrored(library, reference):
-    """The same layout on the GPU, at the same distance from an aligned address."""
-    store = reference
-    while store.base is not None:
-        store = store.base
-    lead, start = store.ctypes.data % 256, reference.ctypes.data - store.ctypes.data
-    memory = library.asarray(np.concatenate([np.zeros(lead, "u1"), store])).data.mem
-    pointer = library.cuda.MemoryPointer(memory, lead + start)
-    return library.ndarray(reference.shape, reference.dtype, pointer, reference.strides)
 
 
 def outcome(convert):

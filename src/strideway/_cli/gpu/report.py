@@ -61,7 +61,7 @@ def _lines(frameworks: Mapping[str, str], seconds: float, problems: list[str]) -
         problems.append("there is no usable NVIDIA GPU here, so nothing was checked")
         return
     results = []
-    for result in runner.run(frameworks, seconds, seconds):
+    for result in runner.run(frameworks, seconds):
         results.append(result)
         yield line_of(result)
     yield from summary_of(results)

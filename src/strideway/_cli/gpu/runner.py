@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pkgutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -33,14 +34,16 @@ def installed() -> dict[str, str]:
     return {name: path for name, path in FRAMEWORKS.items() if find_spec(name)}
 
 
-def run(frameworks: Mapping[str, str], seconds: float, after_start: float) -> Iterator[Result]:
-    """Ends within `seconds`, and begins no check later than `after_start` after the first."""
+def run(
+    frameworks: Mapping[str, str], seconds: float, *, quick_seconds: float | None = None
+) -> Iterator[Result]:
+    """Ends within `seconds`. A quick run checks for only so long, with no control or timing."""
     deadline = time.monotonic() + seconds
     working, done = dict(frameworks), set[tuple[str, str]]()
     while True:
         step = None
         try:
-            arguments = [working, list(done), after_start]
+            arguments = [working, list(done), quick_seconds]
             with Child(_serve, arguments, environment=_ENVIRONMENT) as child:
                 while message := child.receive(min(deadline, time.monotonic() + _LONGEST_STEP)):
                     if message == "restart":
@@ -74,18 +77,22 @@ def _noted(result: Result, working: dict[str, str], done: set[tuple[str, str]]) 
 
 
 def _serve(
-    send: Callable[[Any], None], paths: dict[str, str], done: list[list[str]], seconds: float
+    send: Callable[[Any], None],
+    paths: dict[str, str],
+    done: list[list[str]],
+    quick_seconds: float | None,
 ) -> None:
     """The child's side. It names each step before it takes it."""
     frameworks = [each for name, path in paths.items() if (each := _start(send, name, path))]
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + (math.inf if quick_seconds is None else quick_seconds)
     for check in CHECKS:
+        if quick_seconds is not None and check.kind in ("control", "timing"):
+            continue
         for group in check.groups(frameworks):
             step = [check.name, " to ".join(each.name for each in group)]
             if step in done:
                 continue
             if time.monotonic() > deadline:
-                send(["the remaining checks", "", "not run", "the time ran out"])
                 return send(None)
             send(step)
             send([*step, *outcome(check, group)])
@@ -103,7 +110,7 @@ def _start(send: Callable[[Any], None], name: str, path: str) -> GpuFramework | 
         reraise_interrupt(error)
         send([START, name, "fail", summary_of(error)])
         return None
-    send([START, name, "pass", f"version {framework.library.__version__}"])
+    send([START, name, "pass", str(framework.library.__version__)])
     return framework
 
 
