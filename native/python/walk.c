@@ -207,7 +207,8 @@ static PyObject *walk_children(PyObject *self, PyObject *arguments) {
         frame.key = PyTuple_GET_ITEM(keys, i);
         PyObject *child = PySequence_GetItem(children, i);
         PyObject *result = child ? visit_child(walk, child) : NULL;
-        if (!result || PyList_Append(results, result) < 0) Py_CLEAR(results);
+        if (!result || PyList_Append(results, walk->rebuilds ? result : Py_None) < 0)
+            Py_CLEAR(results);
         Py_XDECREF(child);
         Py_XDECREF(result);
         if (results && !PyList_CheckExact(children) && walk->release && walk->release(walk) < 0)

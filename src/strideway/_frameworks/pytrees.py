@@ -66,9 +66,9 @@ def _plain_key(key: Any) -> Any:
     return key
 
 
-def holds_only_its_frameworks_tensors(cls: type) -> bool:
+def only_framework_of(cls: type) -> str | None:
     """A TensorDict's `unflatten` takes any values, and gives an object that fails when used."""
-    return hasattr(cls, "batch_size") and hasattr(cls, "to_tensordict")
+    return "torch" if hasattr(cls, "batch_size") and hasattr(cls, "to_tensordict") else None
 
 
 def is_payload(cls: type) -> bool:

@@ -21,7 +21,7 @@ class CannotHold(Exception):
 
 
 class Node:
-    """A table, which becomes a dict. The other kinds of node derive from it."""
+    """One that becomes a dict, as a table does. The other kinds of node derive from it."""
 
     __slots__ = ("children", "keys", "source")
 
@@ -132,11 +132,11 @@ class RegisteredNode(Node):
     def unflatten(self, children: list[Any]) -> Any:
         pairs = zip(children, self.children, strict=True)
         retyped = [at for at, (new, old) in enumerate(pairs) if type(new) is not type(old)]
-        if self.is_mapping and pytrees.holds_only_its_frameworks_tensors(type(self.source)):
+        if self.is_mapping and (framework := pytrees.only_framework_of(type(self.source))):
             for at in retyped:
                 adapter = registry.adapter_of(type(children[at]))
-                if not adapter or adapter.name != self.flattened.framework:
-                    raise CannotHold(f"it holds only {self.flattened.framework} tensors")
+                if not adapter or adapter.name != framework:
+                    raise CannotHold(f"it holds only {framework} tensors")
         try:
             new = self.flattened.unflatten(children)
             held = self._flatten(new).children if retyped else children
@@ -174,11 +174,14 @@ def _keys_by_identity(entries: containers.Items, children: Sequence[Any]) -> tup
     return keys if len(keys) == len(children) else ()
 
 
-def open_node(x: Any) -> Node | None:
-    """None for a leaf."""
+def open_node(x: Any, target: str | None = None) -> Node | None:
+    """None for a leaf. `target` is the framework whose tensors the node will be given, if known."""
     cls: Any = type(x)
     kind = kind_of(cls)
     if kind not in _NEVER_ASKED and (flatten := pytrees.flattener_of(x)):
+        if kind is Kind.MAPPING and target and pytrees.only_framework_of(cls) not in (None, target):
+            keys = tuple(x.keys())
+            return Node(x, keys, _OnDemand(x, keys))
         return RegisteredNode(x, flatten)
     if kind is Kind.TABLE:
         columns = dict(registry.find_columns(cls)(x))  # type: ignore[misc]

@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from itertools import chain, islice
-from numbers import Number
 from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -25,6 +24,9 @@ MAX_PER_LEVEL = 20_000
 _CODE = (type, ModuleType, FunctionType, MethodType, partial, BaseException)
 _VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()), MappingProxyType, SimpleNamespace)
 
+_PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__", "__array__")
+_SIGNS_OF_A_TENSOR = ("__dlpack__", "__len__", "__iter__")  # which a framework's scalars lack
+
 _Contents = Callable[[Any], Iterable[Any]]
 
 
@@ -37,11 +39,8 @@ def _is_tensor_type(cls: type) -> bool:
     """Numbers and bare bytes are tensors only to those who pass them as such."""
     kind = kind_of(cls)
     if kind in (Kind.TENSOR, Kind.PRODUCER):
-        protocols = ("__dlpack__", "__array_interface__", "__cuda_array_interface__", "__array__")
-        is_scalar = issubclass(cls, Number) or hasattr(cls, "__array_priority__")
-        return bool(registry.adapter_of(cls)) or (
-            not is_scalar and any(hasattr(cls, name) for name in protocols)
-        )
+        signs = _SIGNS_OF_A_TENSOR if registry.adapter_of(cls) else _PROTOCOLS
+        return any(hasattr(cls, name) for name in signs)
     return kind in (Kind.ARRAY, Kind.SPARSE, Kind.TABLE)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import _core
 from ..._adapter import arrays
+from ..._adapter.adapter import Adapter
 from ..._config import config
 from ..._errors import ConversionError, Reason, error_from
 from ..._plan.paths import path_step, unused_name
@@ -30,10 +31,11 @@ _ARRAY_PLANNER = _core.Reader(
 
 
 def visit(walk: _core.Walk, x: Any) -> Any:
-    node = open_node(x)
+    target = walk.target.adapter if isinstance(walk, _core.Batch) else None
+    node = open_node(x, target.name if target else None)
     if node is None:
         return _visit_leaf(walk, x)
-    if isinstance(node, RegisteredNode) and (reason := _why_not_opened(walk, node)):
+    if isinstance(node, RegisteredNode) and (reason := _why_not_opened(walk, node, target)):
         return walk.tensor(x) if is_tensor(x) else _leave(walk, x, reason)
 
     changes, skipped = walk.changes, len(walk.skipped)
@@ -78,9 +80,10 @@ def _visit_array(walk: _core.Walk, x: Any) -> Any:
     return walk.tensor(x, _ARRAY_READER if may_load else _ARRAY_PLANNER)
 
 
-def _why_not_opened(walk: _core.Walk, node: RegisteredNode) -> Reason | None:
+def _why_not_opened(
+    walk: _core.Walk, node: RegisteredNode, target: Adapter | None
+) -> Reason | None:
     """What can be known before any child is converted."""
-    target = walk.target.adapter if isinstance(walk, _core.Batch) else None
     if kind_of(type(node.source)) is Kind.SPARSE:  # type: ignore[arg-type]
         is_at_home = target and target.name == node.flattened.framework
         return None if is_at_home else left_behind.why_left_behind(node.source)
