@@ -10,7 +10,7 @@ typedef struct {
     Walk walk;
     Request request; // borrowed from the call, and emptied when that ends
     Ties ties;
-    PyObject *paths, *plans, *tied; // what `explain` gathers; `tied` has positions in the others
+    PyObject *tied; // in `explain`, the plans of the leaves that repeat an earlier one
 } Batch;
 
 // The request as it holds for the leaf in hand.
@@ -58,19 +58,15 @@ static PyObject *plan_of(Batch *self, Conversion *conversion, PyObject *x, Reade
         is_tied = *first != NULL;
         decision = is_tied ? *first : (*first = Py_NewRef(decision));
     }
-    if (is_tied) {
-        PyObject *position = PyLong_FromSsize_t(PyList_GET_SIZE(self->plans));
-        const int added = position ? PyList_Append(self->tied, position) : -1;
-        Py_XDECREF(position);
-        if (added < 0) return NULL;
-    }
-    PyObject *planned = planned_tensor(decision, &conversion->source.view);
-    if (!planned || !conversion->route->copier) return planned;
-    return call_hook_with_keywords("plan_with_copier",
-                                   Py_BuildValue("{sN sN sO sO}", "planned", planned, "source",
-                                                 tensor_from_source(&conversion->source), "device",
-                                                 or_none(conversion->device), "stream",
-                                                 or_none(conversion->stream)));
+    PyObject *plan = planned_tensor(decision, &conversion->source.view);
+    if (plan && conversion->route->copier)
+        plan = call_hook_with_keywords("plan_with_copier",
+                                       Py_BuildValue("{sN sN sO sO}", "planned", plan, "source",
+                                                     tensor_from_source(&conversion->source),
+                                                     "device", or_none(conversion->device),
+                                                     "stream", or_none(conversion->stream)));
+    if (plan && is_tied && PyList_Append(self->tied, plan) < 0) Py_CLEAR(plan);
+    return plan;
 }
 
 static PyObject *explain_leaf(Walk *walk, PyObject *x, Reader *reader) {
@@ -84,14 +80,7 @@ static PyObject *explain_leaf(Walk *walk, PyObject *x, Reader *reader) {
         plan = plan_of(self, &conversion, x, reader, request.dtype);
         conversion_end(&conversion, false);
     }
-    if (!plan && !(plan = recover(self, "plan_of_failure", x))) return NULL;
-
-    PyObject *path = plan == Py_None ? NULL : walk_path(walk); // None: it is left behind
-    const bool failed = plan != Py_None && (!path || PyList_Append(self->paths, path) < 0 ||
-                                            PyList_Append(self->plans, plan) < 0);
-    Py_XDECREF(path);
-    Py_DECREF(plan);
-    return failed ? NULL : Py_NewRef(x);
+    return plan ? plan : recover(self, "plan_of_failure", x);
 }
 
 static int release_sources(Walk *walk) {
@@ -106,9 +95,7 @@ static Batch *batch_new(const Request *request, bool converts) {
     self->walk.rebuilds = converts;
     self->request = *request;
     ties_init(&self->ties);
-    if (!converts && (!(self->paths = PyList_New(0)) || !(self->plans = PyList_New(0)) ||
-                      !(self->tied = PyList_New(0))))
-        Py_CLEAR(self);
+    if (!converts && !(self->tied = PyList_New(0))) Py_CLEAR(self);
     return self;
 }
 
@@ -166,15 +153,13 @@ PyObject *explain_any(PyObject *x, const Request *request) {
     Batch *self = batch_new(request, false);
     if (!self) return NULL;
     PyObject *result = batch_run(self, x);
-    if (result) Py_SETREF(result, CALL_HOOK("explained", "(O)", self));
+    if (result) Py_SETREF(result, CALL_HOOK("explained", "OO", self, result));
     batch_end(self);
     return result;
 }
 
 static void batch_dealloc(PyObject *object) {
     Batch *self = (Batch *)object;
-    Py_XDECREF(self->paths);
-    Py_XDECREF(self->plans);
     Py_XDECREF(self->tied);
     WalkType.tp_dealloc(object);
 }
@@ -192,8 +177,6 @@ static PyMemberDef members[] = {
     {"target", T_OBJECT, offsetof(Batch, request.target), READONLY, NULL},
     {"dtype", T_OBJECT, offsetof(Batch, request.dtype), READONLY, NULL},
     {"in_tree", T_BOOL, offsetof(Batch, request.in_tree), READONLY, NULL},
-    {"paths", T_OBJECT, offsetof(Batch, paths), READONLY, NULL},
-    {"plans", T_OBJECT, offsetof(Batch, plans), READONLY, NULL},
     {"tied", T_OBJECT, offsetof(Batch, tied), READONLY, NULL},
     {0},
 };

@@ -8,7 +8,7 @@ struct Tie {
     PyObject *result, *device;
     // Either these two keep the memory, or `holder` is a weak reference to what does.
     PyObject *source;
-    Owner *owner;
+    Owner *owner; // NULL if it held only the source
     PyObject *holder;
     bool is_frameworks;
     int length;
@@ -33,11 +33,14 @@ static int words_of(int64_t *words, const Conversion *conversion, PyObject *dtyp
     return FIXED_WORDS + 2 * view->ndim;
 }
 
+// Neighbouring addresses get neighbouring buckets, which in a large tree saves a cache miss a leaf.
 static uint64_t hash_of(const int64_t *words, int length) {
-    uint64_t hash = 0;
-    for (int i = 0; i < length; i++)
-        hash = hash * 0x100000001B3u + (uint64_t)words[i];
-    return (hash ^ hash >> 32) * 0x9E3779B97F4A7C15u >> 24;
+    const uint64_t address = (uint64_t)words[0];
+    uint64_t rest = address & 15;
+    for (int i = 1; i < length; i++)
+        rest = rest * 0x100000001B3u + (uint64_t)words[i];
+    return (address >> 4) + (address >> 12) + (address >> 21) +
+           ((rest ^ rest >> 32) * 0x9E3779B97F4A7C15u >> 32);
 }
 
 void ties_init(Ties *ties) {
@@ -84,7 +87,7 @@ static bool still_has_its_memory(const Tie *tie) {
     PyObject *holder = NULL;
     if (tie->holder) PyWeakref_GetRef(tie->holder, &holder);
     Py_XDECREF(holder);
-    return tie->owner || holder;
+    return tie->source || holder;
 }
 
 // A target may tell devices apart that DLPack does not.
@@ -116,12 +119,14 @@ PyObject **ties_result_for(Ties *ties, const Conversion *conversion, PyObject *x
         PyErr_NoMemory();
         return NULL;
     }
+    Owner *owner = conversion->source.owner;
+    const bool source_suffices = owner->holds == HOLDS_NOTHING && owner->object == x;
     *tie = (Tie){
         .older = ties->newest,
         .hash = hash,
         .device = Py_XNewRef(conversion->device),
         .source = Py_NewRef(x),
-        .owner = (Owner *)Py_NewRef(conversion->source.owner),
+        .owner = source_suffices ? NULL : (Owner *)Py_NewRef(owner),
         .is_frameworks = reader->adapter != Py_None,
         .length = length,
     };
@@ -133,15 +138,16 @@ PyObject **ties_result_for(Ties *ties, const Conversion *conversion, PyObject *x
 }
 
 static int weaken(Tie *tie) {
+    const Owner *owner = tie->owner;
     // A stranger's object can outlive the memory that it exported, so no weak reference will do.
     if (!tie->is_frameworks || Py_IS_TYPE(tie->source, &TensorType)) {
-        const Py_ssize_t ours =
-            1 + (tie->owner->object == tie->source) + (tie->owner->holds == HOLDS_BUFFER);
-        if (Py_REFCNT(tie->source) <= ours && Py_REFCNT(tie->owner) <= 2) let_go(tie);
+        const bool owner_holds_it =
+            owner && (owner->object == tie->source || owner->holds == HOLDS_BUFFER);
+        if (Py_REFCNT(tie->source) <= 1 + owner_holds_it) let_go(tie);
         return 0;
     }
     PyObject *holder =
-        CALL_HOOK("weak_holder", "(O)", tie->owner->object ? tie->owner->object : tie->source);
+        CALL_HOOK("weak_holder", "(O)", owner && owner->object ? owner->object : tie->source);
     if (!holder) return -1;
     if (holder == Py_None) {
         Py_DECREF(holder);

@@ -31,23 +31,13 @@ static PyObject *node_path(Frame *frame) { // borrowed
     return frame->name;
 }
 
-static PyObject *index_text(Py_ssize_t index) {
-    char text[24], *start = text + sizeof text;
-    *--start = ']';
-    do
-        *--start = (char)('0' + index % 10);
-    while (index /= 10);
-    *--start = '[';
-    return PyUnicode_FromStringAndSize(start, text + sizeof text - start);
-}
-
 static PyObject *child_path(Frame *frame) {
     PyObject *lead = node_path(frame), *key = frame->key;
     if (!lead) return NULL;
-    if (key && PyUnicode_CheckExact(key))
+    if (!key) return PyUnicode_FromFormat("%U[%zd]", lead, frame->index);
+    if (PyUnicode_CheckExact(key))
         return frame->parent ? PyUnicode_FromFormat("%U.%U", lead, key) : Py_NewRef(key);
-    PyObject *step = key ? CALL_HOOK("path_step", "OO", key, frame->parent ? Py_False : Py_True)
-                         : index_text(frame->index);
+    PyObject *step = CALL_HOOK("path_step", "OO", key, frame->parent ? Py_False : Py_True);
     PyObject *path = step ? PyUnicode_Concat(lead, step) : NULL;
     Py_XDECREF(step);
     return path;
@@ -166,7 +156,7 @@ static PyObject *visit(Walk *walk, PyObject *x) {
     PyObject *role = look_up(roles, (PyObject *)Py_TYPE(x), "role_of");
     if (!role) return NULL;
     PyObject *result = role == Py_True    ? visit_tensor(walk, x)
-                       : role == Py_False ? Py_NewRef(x)
+                       : role == Py_False ? Py_NewRef(walk->rebuilds ? x : Py_None)
                                           : CALL_HOOK("visit", "OO", walk, x);
     Py_DECREF(role);
     return result;
@@ -207,8 +197,7 @@ static PyObject *walk_children(PyObject *self, PyObject *arguments) {
         frame.key = PyTuple_GET_ITEM(keys, i);
         PyObject *child = PySequence_GetItem(children, i);
         PyObject *result = child ? visit_child(walk, child) : NULL;
-        if (!result || PyList_Append(results, walk->rebuilds ? result : Py_None) < 0)
-            Py_CLEAR(results);
+        if (!result || PyList_Append(results, result) < 0) Py_CLEAR(results);
         Py_XDECREF(child);
         Py_XDECREF(result);
         if (results && !PyList_CheckExact(children) && walk->release && walk->release(walk) < 0)

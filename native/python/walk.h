@@ -22,6 +22,7 @@ typedef struct Walk {
     PyObject *root;
     PyObject *skipped;   // path -> Reason, for what is left behind; NULL until something is
     PyObject *failed_at; // the path at which the pending error arose
+    // If not, the result is an outline: plain containers, with None for each leaf but a tensor.
     char rebuilds;
     Py_ssize_t changes; // how many tensors have been replaced by others
     Frame *frame;

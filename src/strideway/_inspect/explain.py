@@ -13,7 +13,7 @@ from .._model.devices import AnyStream, Device
 from .._model.views import StridedView
 from .._plan.planner import Decision
 from .._report import Plan, Report
-from .findings import Findings
+from .findings import Findings, worded
 
 
 def explain(
@@ -46,10 +46,10 @@ def explain(
     )
 
 
-def explained(batch: _core.Batch) -> Plan | Report:
-    findings = Findings(batch.paths, batch.plans, batch.tied, batch.dtype)
+def explained(batch: _core.Batch, outline: Any) -> Plan | Report:
     if not batch.in_tree:
-        return findings[""]
+        return worded(outline)
+    findings = Findings(outline, batch.tied, batch.dtype)
     return Report(findings, findings.is_tied, batch.skipped, findings.remarks)
 
 

@@ -9,66 +9,66 @@ from .._core import PlannedTensor
 from .._errors import Reason
 from .._model.facts import WantedDType
 from .._plan import wording
-from .._plan.paths import unused_name
+from .._plan.paths import path_step, unused_name
 from .._plan.planner import wanted_dtype
 from .._report import Hazard, Plan
 from .copies import staging_of
 
+_Planned = PlannedTensor | Plan
+
 
 class Findings(Mapping[str, Plan]):
-    def __init__(
-        self,
-        paths: list[str],
-        plans: list[PlannedTensor | Plan],
-        tied: list[int],
-        dtype: WantedDType | None,
-    ) -> None:
-        self._paths, self._planned, self._tied, self._dtype = paths, plans, tied, dtype
-        self._index: tuple[dict[str, int], set[int]] | None = None
-        self._worded: dict[int, Plan] = {}
+    """`outline` has the tree's shape, in plain containers, with each tensor's plan in its place."""
 
-    def _indexed(self) -> tuple[dict[str, int], set[int]]:
-        """The position of each path, and those of the leaves that repeat an earlier one."""
+    def __init__(self, outline: Any, tied: list[_Planned], dtype: WantedDType | None) -> None:
+        self._outline, self._tied, self._dtype = outline, tied, dtype
+        self._index: tuple[dict[str, _Planned], set[int]] | None = None
+        self._worded: dict[str, Plan] = {}
+
+    def _indexed(self) -> tuple[dict[str, _Planned], set[int]]:
         if self._index is None:
-            positions = dict(zip(self._paths, range(len(self._paths)), strict=True))
-            if len(positions) < len(self._paths):
-                positions = {}
-                for position, path in enumerate(self._paths):
-                    positions[unused_name(path, positions)] = position
-            self._index = positions, set(self._tied)
+            by_path: dict[str, _Planned] = {}
+            _gather(self._outline, None, by_path)
+            self._index = by_path, set(map(id, self._tied))
         return self._index
 
     def __getitem__(self, path: str) -> Plan:
-        positions, tied = self._indexed()
-        position = positions[path]
-        if position not in self._worded:
-            self._worded[position] = _plan_of(self._planned[position], position in tied)
-        return self._worded[position]
+        if path not in self._worded:
+            self._worded[path] = worded(self._indexed()[0][path], self.is_tied(path))
+        return self._worded[path]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._indexed()[0])
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._indexed()[0])
 
     def is_tied(self, path: str) -> bool:
-        positions, tied = self._indexed()
-        return positions[path] in tied
+        by_path, tied = self._indexed()
+        return id(by_path[path]) in tied
 
     def remarks(self) -> Iterator[Reason]:
         """About the tree as a whole."""
-        if self._dtype is None or not all(map(_ignores_dtype, self._planned)):
+        if self._dtype is None or not all(map(_ignores_dtype, self._indexed()[0].values())):
             return
         name = self._dtype.scalar.name
         message = f"dtype={name} casts only the leaves of its own kind, and the tree has none"
         yield Reason("dtype-unused", message, f'dtype={{"": "{name}"}}  # or name paths')
 
 
-def _ignores_dtype(planned: PlannedTensor | Plan) -> bool:
+def _gather(outline: Any, path: str | None, by_path: dict[str, _Planned]) -> None:
+    if isinstance(outline, _Planned):
+        by_path[unused_name(path or "", by_path)] = outline
+    elif outline is not None:
+        for key, child in outline.items() if isinstance(outline, dict) else enumerate(outline):
+            _gather(child, (path or "") + path_step(key, path is None), by_path)
+
+
+def _ignores_dtype(planned: _Planned) -> bool:
     return isinstance(planned, PlannedTensor) and not wanted_dtype(planned.decision.facts)
 
 
-def _plan_of(planned: PlannedTensor | Plan, is_tied: bool) -> Plan:
+def worded(planned: _Planned, is_tied: bool = False) -> Plan:
     if isinstance(planned, Plan):
         return planned
     decision = planned.decision

@@ -30,11 +30,10 @@ def flatten(tree: Any) -> Flat:
         return Flat(tree, [tree], [""], {})
     leaves, paths = [], []
 
-    def gather(walk: _core.Walk, x: Any) -> Any:
+    def gather(walk: _core.Walk, x: Any) -> None:
         if not _is_left_behind(walk, x):
             leaves.append(x)
             paths.append(walk.path)
-        return x
 
     walk = _core.Walk(gather, rebuilds=False)
     walk.over(tree)

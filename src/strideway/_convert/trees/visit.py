@@ -45,7 +45,9 @@ def visit(walk: _core.Walk, x: Any) -> Any:
         children = walk.children(x, node.keys, node.children)
     _note_extras(walk, node)
 
-    if not walk.rebuilds or (node.stays_itself and walk.changes == changes):
+    if not walk.rebuilds:
+        return children[0] if node.is_wrapper else dict(zip(node.keys, children, strict=True))
+    if node.stays_itself and walk.changes == changes:
         return x
     try:
         return node.rebuild(children)
@@ -72,7 +74,7 @@ def _visit_leaf(walk: _core.Walk, x: Any) -> Any:
             return _visit_array(walk, x)
         return _leave(walk, x, left_behind.not_numbers(x))
     reason = left_behind.why_left_behind(x)
-    return _leave(walk, x, reason) if reason else x
+    return _leave(walk, x, reason) if reason else _passed(walk, x)
 
 
 def _visit_array(walk: _core.Walk, x: Any) -> Any:
@@ -104,7 +106,11 @@ def _leave(walk: _core.Walk, x: Any, reason: Reason) -> Any:
     if walk.is_at_root:
         raise error_from(ConversionError, [reason._replace(code="not-a-tensor")])
     walk.skipped[unused_name(walk.path, walk.skipped)] = reason
-    return x
+    return _passed(walk, x)
+
+
+def _passed(walk: _core.Walk, x: Any) -> Any:
+    return x if walk.rebuilds else None
 
 
 def leaves_behind(walk: _core.Walk, x: Any, error: Exception) -> bool:
