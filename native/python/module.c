@@ -20,6 +20,22 @@
 
 static Request view_request = {.copy = NO};
 
+// The reader for a call that makes `view_request`, whose target is fetched at first need.
+static Reader *reader_for_view(PyObject *x) {
+    static Lock lock;
+    LOCK(&lock);
+    const bool is_ready = view_request.target;
+    UNLOCK(&lock);
+    if (is_ready) return reader_for(x);
+    PyObject *target = PyObject_GetAttrString(hooks, "VIEW_TARGET");
+    if (!target) return NULL;
+    LOCK(&lock);
+    if (!view_request.target) view_request.target = (Target *)Py_NewRef(target);
+    UNLOCK(&lock);
+    Py_DECREF(target);
+    return reader_for(x);
+}
+
 PyDoc_STRVAR(
     convert_doc,
     "convert($module, /, x, to, *, copy=None, dtype=None, device=None, writable=None, "
@@ -71,7 +87,7 @@ PyDoc_STRVAR(view_doc, "view($module, x, /)\n--\n\n"
 static PyObject *view(PyObject *module, PyObject *x) {
     if (is_traced()) return call_untraced(module, "view", &x, 1, NULL);
     release_queued();
-    Reader *reader = reader_for(x);
+    Reader *reader = reader_for_view(x);
     PyObject *result = reader ? convert_tensor(x, reader, &view_request) : NULL;
     Py_XDECREF(reader);
     return result;
@@ -80,7 +96,7 @@ static PyObject *view(PyObject *module, PyObject *x) {
 static PyObject *span(PyObject *module, PyObject *x) {
     if (is_traced()) return call_untraced(module, "span", &x, 1, NULL);
     Source source;
-    Reader *reader = reader_for(x);
+    Reader *reader = reader_for_view(x);
     const int status = reader ? reader_read(reader, x, &source, &view_request) : -1;
     Py_XDECREF(reader);
     if (status < 0) return NULL;
@@ -93,7 +109,7 @@ static PyObject *span(PyObject *module, PyObject *x) {
 
 static PyObject *read_raw(PyObject *Py_UNUSED(module), PyObject *x) {
     Source source;
-    Reader *reader = reader_for(x);
+    Reader *reader = reader_for_view(x);
     const int status = reader ? reader_read(reader, x, &source, &view_request) : -1;
     Py_XDECREF(reader);
     if (status < 0) return NULL;
@@ -113,8 +129,8 @@ static PyObject *has_buffer(PyObject *Py_UNUSED(module), PyObject *type) {
 
 static PyObject *install(PyObject *Py_UNUSED(module), PyObject *policy) {
     Py_XSETREF(hooks, Py_NewRef(policy));
-    Py_XSETREF(view_request.target, (Target *)PyObject_GetAttrString(policy, "VIEW_TARGET"));
-    return view_request.target ? Py_NewRef(Py_None) : NULL;
+    Py_CLEAR(view_request.target); // that of an interpreter which has ended
+    Py_RETURN_NONE;
 }
 
 // CPython gives a later interpreter a copy of this module's dict, and does not initialise it again.

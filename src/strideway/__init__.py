@@ -5,26 +5,52 @@
 >>> print(sw.explain(model.state_dict(), "jax"))
 """
 
-from . import _process  # noqa: F401 (first, since it refuses a second interpreter)
+import typing as _typing
+
+from . import _process  # first, since it refuses a second interpreter
 
 # isort: split
 from . import _core, _hooks, _moved
-from ._adapter.framework import Framework
 from ._autograd import wrap
-from ._checkpoints import load, save
 from ._config import config
-from ._convert.registry import register
 from ._core import Tensor, convert, view
 from ._errors import ConversionError, CopyRequiredError, PrecisionWarning, UnconvertedWarning
-from ._fill import copy_into, stack
-from ._inspect.explain import explain
-from ._inspect.overlap import may_share_memory
-from ._inspect.watch import watch
-from ._memory.aligned import aligned
-from ._memory.create import empty, zeros
-from ._memory.synchronize import synchronize
-from ._report import Plan, Report
 from .transport._shared import to_shared_memory
+
+# Each of these is imported at its first use, which keeps `import strideway` quick.
+if _typing.TYPE_CHECKING:
+    from ._adapter.framework import Framework
+    from ._checkpoints import load, save
+    from ._convert.registry import register
+    from ._fill import copy_into, stack
+    from ._inspect.explain import explain
+    from ._inspect.overlap import may_share_memory
+    from ._inspect.watch import watch
+    from ._memory.aligned import aligned
+    from ._memory.create import empty, zeros
+    from ._memory.synchronize import synchronize
+    from ._report import Plan, Report
+else:
+    __getattr__ = _process.lazy_attributes(
+        globals(),
+        {
+            "_adapter.framework": ("Framework",),
+            "_checkpoints": ("load", "save"),
+            "_convert.registry": ("register",),
+            "_fill": ("copy_into", "stack"),
+            "_inspect.explain": ("explain",),
+            "_inspect.overlap": ("may_share_memory",),
+            "_inspect.watch": ("watch",),
+            "_memory.aligned": ("aligned",),
+            "_memory.create": ("empty", "zeros"),
+            "_memory.synchronize": ("synchronize",),
+            "_report": ("Plan", "Report"),
+        },
+    )
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

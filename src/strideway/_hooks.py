@@ -1,17 +1,14 @@
 """Everything that the C core calls or reads, by these names. It imports no Python code itself."""
 
-from importlib import import_module
+from ._process import lazy_attributes
 
-from ._convert.options import target_of
-from ._frameworks import OPT_OUTS as OPT_OUTS
-from ._frameworks.strideway import VIEW
-
-VIEW_TARGET = target_of(VIEW)
+# Compilers that trace every Python frame, by module, and the decorator that stops each.
+OPT_OUTS = {"torch._dynamo": "disable"}
 
 # By the module that defines them, which is imported when one is first needed.
 _HOOKS = {
     "_adapter.protocols": ("ANY_READER",),
-    "_convert.options": ("find_dtype", "find_flag", "find_target", "place"),
+    "_convert.options": ("VIEW_TARGET", "find_dtype", "find_flag", "find_target", "place"),
     "_convert.registry": ("find_reader",),
     "_convert.routes": ("find_route", "is_already_there"),
     "_convert.trees.dtype_by_path": ("DTypeByPath",),
@@ -51,9 +48,4 @@ _HOOKS = {
 }
 
 
-def __getattr__(name: str) -> object:
-    for module, names in _HOOKS.items():
-        if name in names:
-            hook = globals()[name] = getattr(import_module(f".{module}", __package__), name)
-            return hook
-    raise AttributeError(name)
+__getattr__ = lazy_attributes(globals(), _HOOKS)

@@ -11,6 +11,7 @@ from .. import _frameworks
 from .._adapter.adapter import Adapter
 from .._core import Target
 from .._errors import refusal, type_name
+from .._frameworks.strideway import VIEW
 from .._model import dtypes
 from .._model.devices import SEVERAL, Device, parse_device
 from .._model.facts import WantedDType
@@ -38,6 +39,9 @@ def target_of(adapter: Adapter, device: Device | None = None) -> Target:
         restore=adapter.restore,
         has_sharding=device is not None and device.sharding is not None,
     )
+
+
+VIEW_TARGET = target_of(VIEW)
 
 
 def _suggest(word: str, known: Iterable[str]) -> str:

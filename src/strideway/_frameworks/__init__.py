@@ -42,9 +42,6 @@ KNOWN = {
 NAMES = {alias: name for name, entry in KNOWN.items() for alias in (name, *entry.aliases)}
 BY_PACKAGE = {package: name for name, entry in KNOWN.items() for package in entry.packages}
 
-# Compilers that trace every Python frame, by module, and the decorator that stops each.
-OPT_OUTS = {"torch._dynamo": "disable"}
-
 
 def load(name: str) -> Adapter:
     try:

@@ -2,6 +2,7 @@
 
 from .. import _core
 from . import forks
+from .lazy import lazy_attributes as lazy_attributes
 
 _core.check_interpreter()
 forks.install()
