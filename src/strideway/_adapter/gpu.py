@@ -73,6 +73,13 @@ class CudaBackend(Backend):
     def copy(self, view: StridedView, dtype: DType) -> Any:
         """Its own new row-major array, with any lazy change applied. A cast is not checked."""
 
+    def can_assign(self, destination: StridedView, source: StridedView) -> bool:
+        """Both hold integers of one size, and the destination has no reversed axis."""
+        return False
+
+    def assign(self, destination: StridedView, source: StridedView) -> None:
+        raise NotImplementedError
+
     def has_device(self, number: int) -> bool:
         return True
 

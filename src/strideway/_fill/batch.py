@@ -18,9 +18,11 @@ class Batch(NamedTuple):
     own: Any = None  # the target's tensor over it, if the target allocated it
 
 
-def allocate(shape: Shape, first: Tensor, decision: Decision, target: Target) -> Batch:
+def allocate(
+    shape: Shape, first: Tensor, decision: Decision, target: Target, classes: set[type]
+) -> Batch:
     if decision.facts.device_type != HOST:
-        return Batch(gpu.new_batch(shape, first, decision, target))
+        return Batch(gpu.new_batch(shape, first, decision, target, classes))
     own, dtype = None, decision.dtype
     if decision.capabilities.allocates:
         own = target.adapter.backend(HOST).empty(shape, dtype)

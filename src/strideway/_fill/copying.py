@@ -24,6 +24,9 @@ def copy_tree_into(destination: Any, source: Any, stream: Any) -> None:
     destinations = read_destinations(targets, names, stream)
     sources = read_sources(matched, lambda index: (names[index], None), stream)
     writes = list(map(_plan, destinations, sources, names))
+    if not _core.are_direct(writes):
+        sides = zip(writes, targets, matched, strict=True)
+        writes = [write._replace(classes=(type(to), type(x))) for write, to, x in sides]
     if stream is not None and names == [""] and not gpu.is_involved(writes[0]):
         message = "both tensors are on 'cpu', which has no CUDA streams"
         raise refusal("stream", message, "stream=None")

@@ -37,12 +37,15 @@ def carry_out(writes: list[Write], stream: AnyStream | None, *, is_new: bool = F
 def _report(writes: list[Write]) -> None:
     for write in writes:
         if copies.observers or "precision-loss" in write.decision.hazards:
-            copies.copied(_core.planned_as(write.destination, write.decision))
+            copies.copied(_core.planned_as(write.destination, write.decision), has_stages=False)
 
 
 def _direct_parts(write: Write) -> Iterator[Write]:
     """Writes that the host's engine can make, with the same effect. One for a GPU is kept."""
-    if gpu.is_involved(write) or _core.are_direct([write]):
+    if gpu.is_download(write):
+        for part in gpu.downloaded(write):
+            yield from [part] if gpu.is_involved(part) else _direct_parts(part)
+    elif gpu.is_involved(write) or _core.are_direct([write]):
         yield write
     elif write.decision.facts.marks & Mark.IN_PIECES:
         for part in (part for each in write.by_item() for part in _by_piece(each)):

@@ -64,16 +64,19 @@ class Rows:
             raise
         return decisions
 
-    def writes(self, destination: Tensor, decisions: list[Decision]) -> list[Write]:
+    def writes(
+        self, destination: Tensor, decisions: list[Decision], *out_class: type
+    ) -> list[Write]:
         path, sources = self._column.path, self._sources
         if isinstance(sources, Tensor):
             # A Python float has no width of its own that narrowing could take from it.
             decision = decisions[0]._replace(hazards=()) if decisions[0].hazards else decisions[0]
-            return [Write(destination, sources, decision, path, is_packed=True)]
+            return [Write(destination, sources, decision, path, is_packed=True, classes=out_class)]
+        classes = (*out_class, *self._column.types)
         if len(decisions) == 1:
-            return [Write(destination, sources, decisions[0], path)]
+            return [Write(destination, sources, decisions[0], path, classes=classes)]
         rows = zip(rows_of(destination), sources, decisions, strict=True)
-        return [Write(*row, path, item) for item, row in enumerate(rows)]
+        return [Write(*row, path, item, classes=classes) for item, row in enumerate(rows)]
 
 
 def _read(column: Column) -> tuple[Tensor, ...]:

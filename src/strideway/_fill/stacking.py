@@ -72,7 +72,7 @@ def _stack_into_new(
         if dtype is None:
             rows.require_one_dtype()
         decisions = rows.plan(dtype and dtype.scalar, target)
-        new = batch.allocate(rows.shape, rows.first, decisions[0], target)
+        new = batch.allocate(rows.shape, rows.first, decisions[0], target, column.types)
         writes += rows.writes(new.memory, decisions)
         element = dtype.element if dtype else decisions[0].facts.element
         is_own = element and element.framework == target.adapter.name
@@ -94,14 +94,15 @@ def _stack_into(
     numeric: list[Column], leaves: list[Any], names: list[str], wanted: options.WantedDTypes
 ) -> None:
     writes: list[Write] = []
-    for column, destination in zip(numeric, read_destinations(leaves, names, None), strict=True):
+    destinations = read_destinations(leaves, names, None)
+    for column, destination, leaf in zip(numeric, destinations, leaves, strict=True):
         rows = Rows(column)
         dtype = wanted.beside_out(column, rows.dtypes, destination)
         if destination.shape != rows.shape:
             message = f"`out` has shape {destination.shape}, and the items make {rows.shape}"
             fix = f"pass that shape; for a short batch, slice `out` with [:{rows.shape[0]}]"
             raise located(refusal("shape", message, fix), column.path)
-        writes += rows.writes(destination, rows.plan(dtype))
+        writes += rows.writes(destination, rows.plan(dtype), type(leaf))
     wanted.check_all_used()
     carry_out(writes, None)
     note_writes(leaves)

@@ -22,6 +22,8 @@ class Write(NamedTuple):
     path: str
     item: int | None = None  # of a stack, if the write is for one item alone
     is_packed: bool = False  # the source holds one Python number of each item
+    classes: tuple[type, ...] = ()  # of the caller's objects, whose frameworks can work on a GPU
+    is_private: bool = False  # nobody else has the source, so it cannot change
 
     @property
     def only_source(self) -> Tensor:
@@ -34,7 +36,10 @@ class Write(NamedTuple):
         if isinstance(sources, Tensor):
             return [self]
         rows = zip(rows_of(self.destination), sources, strict=True)
-        return [Write(*row, self.decision, self.path, item) for item, row in enumerate(rows)]
+        return [
+            Write(*row, self.decision, self.path, item, classes=self.classes)
+            for item, row in enumerate(rows)
+        ]
 
 
 def view_of(tensor: Tensor) -> StridedView:

@@ -108,6 +108,14 @@ class CuPyCuda(CudaBackend):
         with x.device:
             return x.astype(numpy_adapter.DESCRIPTORS[dtype.name], order="C", copy=True)
 
+    def can_assign(self, destination: StridedView, source: StridedView) -> bool:
+        return self.can_copy(source, source.dtype)
+
+    def assign(self, destination: StridedView, source: StridedView) -> None:
+        into = self.array_over(destination)
+        with into.device:
+            cp.copyto(into, self.array_over(source))
+
     def extremes(self, view: StridedView) -> Any:
         assert view.base is not None
         with cp.cuda.Device(view.base.__dlpack_device__()[1]):

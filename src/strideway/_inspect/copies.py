@@ -25,15 +25,15 @@ class Copy(NamedTuple):
 observers: tuple[Callable[[Copy], None], ...] = ()  # replaced whole, so that reading needs no lock
 
 
-def copied(planned: PlannedTensor) -> None:
-    """For a copy that the planner decided on."""
+def copied(planned: PlannedTensor, *, has_stages: bool = True) -> None:
+    """For a copy that the planner decided on. A write into memory reports its own staging."""
     frame, level = caller()
     decision, facts = planned.decision, planned.decision.facts
     kind = decision.reasons, facts.source.name if facts.source else None, facts.target.name
     reasons = partial(wording.reasons_of, planned)
     for observe in observers:
         observe(Copy(_site(frame), kind, wording.result_bytes(planned), reasons, is_planned=True))
-    if observers and (staging := staging_of(planned)):
+    if observers and has_stages and (staging := staging_of(planned)):
         record(*staging)
     if "precision-loss" in decision.hazards:
         hazard = wording.hazard_of("precision-loss", planned)

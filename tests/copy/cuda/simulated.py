@@ -284,7 +284,7 @@ def new_library(name):
         },
         __version__="14.0.0",
         live=0,
-        launch=launch,
+        copyto=functools.partial(launch, np.copyto),
         ndarray=ndarray,
         empty=ndarray,
         asarray=asarray,

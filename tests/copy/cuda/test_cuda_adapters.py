@@ -66,6 +66,19 @@ def test_a_frameworks_copies_are_the_host_engines(name, reference, dtype, marks)
     assert_same(carried_out(view, passes), expected)
 
 
+@each("name", "torch", "warp")
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "complex128"])
+def test_a_framework_writes_a_destination_with_gaps(name, dtype):
+    backend, whole, source = backend_of(name), ramp(4, 6, dtype=dtype), ramp(3, 4, dtype=dtype).T
+    expected = whole.copy()
+    expected[:, ::2] = source
+    views = [StridedView.of(sw.view(x)) for x in (whole[:, ::2], source)]
+    words = [view.as_words(min(view.dtype.size, 8)) for view in views]
+    assert backend.can_assign(*words)
+    backend.assign(*words)
+    assert_same(whole, expected)
+
+
 @each("name", "torch", "jax")
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_the_extremes_are_not_hidden_by_nan_or_infinity(name, dtype):

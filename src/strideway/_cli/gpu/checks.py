@@ -59,6 +59,7 @@ CHECKS = [
     Check(timings.one_call, "timing"),
     Check(values.views_keep_their_values, "values"),
     Check(values.cast_is_checked, "values"),
+    Check(values.copy_into_and_stack, "values"),
     Check(values.bare_capsule_is_waited_for, "values"),
     Check(values.any_thread_may_drop_a_result, "values"),
     Check(values.lazy_negation_is_applied, "values", lambda producer, _: producer.name == "torch"),

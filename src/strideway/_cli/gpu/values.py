@@ -86,6 +86,17 @@ def cast_is_checked(producer: GpuFramework, consumer: GpuFramework) -> None:
     raise Wrong("128 was cast to int8")
 
 
+def copy_into_and_stack(producer: GpuFramework, consumer: GpuFramework) -> None:
+    expected, items = _ramp(2, 4), [producer.array(_ramp(4) * each) for each in (1, 2)]
+    _expect(consumer, sw.stack(items, consumer.name), np.stack([_ramp(4), _ramp(4) * 2]), "stack")
+    if consumer.is_mutable:
+        whole = consumer.array(expected)
+        sw.copy_into(whole[:, ::2], producer.array(-_ramp(2, 2)))
+        sw.copy_into(whole[0], _ramp(4) * 10)
+        expected[:, ::2], expected[0] = -_ramp(2, 2), _ramp(4) * 10
+        _expect(consumer, whole, expected, "copy_into")
+
+
 def bare_capsule_is_waited_for(producer: GpuFramework, consumer: GpuFramework) -> None:
     with producer.side_stream():
         producer.delay()

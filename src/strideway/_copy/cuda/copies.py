@@ -8,7 +8,7 @@ from ..._adapter.gpu import CudaBackend
 from ..._config import config
 from ..._core import StreamState
 from ..._model import dtypes
-from ..._model.devices import CUDA, HOST, AnyStream, Device, Stream
+from ..._model.devices import CUDA, HOST, AnyStream, Device
 from ..._model.dtypes import DType
 from ..._model.facts import Access, Mark
 from ..._model.views import StridedView
@@ -16,6 +16,7 @@ from ..._plan.planner import Decision
 from . import memory, streams
 from .passes import Pass, backends_of
 from .stages import Stage, find_stages
+from .streams import stream_of
 
 
 def copy(
@@ -42,16 +43,6 @@ def check(decision: Decision, view: StridedView, device: Device | None) -> None:
         )
 
 
-def _number_of(view: StridedView) -> int:
-    assert view.base is not None
-    return view.base.__dlpack_device__()[1]
-
-
-def _stream_of(view: StridedView) -> AnyStream:
-    assert view.base is not None
-    return _core.stream_of(view.base) or 0
-
-
 class _Copy:
     def __init__(
         self,
@@ -75,10 +66,10 @@ class _Copy:
             return memory.nothing(like, number)
         self.is_captured = number is not None and self._is_in_a_capture(number)
         self._require_no_capture(number)
-        backends = [] if facts.device_type == HOST else self._backends_on(_number_of(source))
+        backends = [] if facts.device_type == HOST else self._backends_on(stream_of(source).number)
         stages = find_stages(source, self.dtype, facts, backends)
         if stages is None:
-            raise self._no_backend(_number_of(source))
+            raise self._no_backend(stream_of(source).number)
         view = source
         for stage in stages:
             view = self._run_stage(view, stage, number)
@@ -92,7 +83,7 @@ class _Copy:
         if self.device and self.device.number is not None:
             return self.device.number
         if self.facts.device_type == CUDA:
-            return _number_of(self.source)
+            return stream_of(self.source).number
         return next((backend.current_device() for backend in backends_of(self.facts)), 0)
 
     def _is_in_a_capture(self, number: int) -> bool:
@@ -103,7 +94,7 @@ class _Copy:
             stream = backend.current_stream(number)
         involved = [] if stream is None else [(number, stream)]
         if self.facts.device_type == CUDA:
-            involved.append((_number_of(self.source), _stream_of(self.source)))
+            involved.append(stream_of(self.source))
         return any(_core.cuda_stream_state(*each) == StreamState.CAPTURING for each in involved)
 
     def _backends_on(self, number: int) -> list[CudaBackend]:
@@ -132,29 +123,29 @@ class _Copy:
         elif number is None:
             what = "a copy to the host must wait for the GPU"
             fix = "copy after the capture"
-            streams.require_live(_number_of(source), _stream_of(source), what, fix)
+            streams.require_live(*stream_of(source), what, fix)
         elif dtypes.may_overflow(source.dtype, self.dtype):
             what = f"the host must see that each {source.dtype.name} value fits {self.dtype.name}"
             if self.is_captured:
                 raise streams.blocks_in_capture(what, "cast it in its own framework")
-            streams.require_live(_number_of(source), _stream_of(source), what, "cast it first")
+            streams.require_live(*stream_of(source), what, "cast it first")
 
     def _wait_for_upload(self, result: StridedView) -> None:
         """The source may be refilled at once, and the driver reads pinned memory only later."""
         may_change = self.facts.access is not Access.IMMUTABLE and self.facts.writable is not False
         if self.facts.copy or (may_change and _core.cuda_locate(self.source.address) is not None):
-            _core.cuda_finish(_number_of(result), _stream_of(result))
+            _core.cuda_finish(*stream_of(result))
 
     def _hold_back_writes(self, result: StridedView) -> None:
         """The next write to the source, through any view, must not overtake the copy."""
-        source, stream = self.source, _stream_of(self.source)
         if self.facts.access is Access.IMMUTABLE:
             return
-        _core.cuda_order((_number_of(result), _stream_of(result)), (_number_of(source), stream))
-        if self.facts.copy and isinstance(stream, Stream) and stream.is_proxy:
+        source = stream_of(self.source)
+        _core.cuda_order(stream_of(result), source)
+        if self.facts.copy and streams.is_proxy(source.stream):
             what = "the producer's stream is unknown, so copy=True must wait for the copy"
-            streams.require_live(_number_of(source), stream, what, "copy=None")
-            _core.cuda_finish(_number_of(source), stream)
+            streams.require_live(*source, what, "copy=None")
+            _core.cuda_finish(*source)
 
     def _run_stage(self, view: StridedView, stage: Stage, number: int | None) -> StridedView:
         if stage.device_pass:
@@ -167,7 +158,7 @@ class _Copy:
         return self._transfer(view, number)
 
     def _run_pass(self, view: StridedView, step: Pass) -> StridedView:
-        backend, number = step.backend, _number_of(view)
+        backend, number = step.backend, stream_of(view).number
         if backend is None:
             return self._transfer(view, number)._replace(marks=view.marks)
         if step.word_size:
@@ -183,7 +174,7 @@ class _Copy:
     def _check_values(self, view: StridedView, backend: CudaBackend) -> None:
         """Rounding keeps order, so the host's engine need only judge the extremes."""
         reals = view.forwards().split(dtypes.part_of(view.dtype))
-        found = memory.tensor_of(backend, backend.extremes(reals), _number_of(view))
+        found = memory.tensor_of(backend, backend.extremes(reals), stream_of(view).number)
         self._on_host(self._download(StridedView.of(found)), dtypes.part_of(self.dtype))
 
     def _transfer(self, view: StridedView, number: int) -> StridedView:

@@ -91,9 +91,12 @@ def staging_of(planned: PlannedTensor) -> tuple[Reason, int] | None:
         return None
     nbytes = sum(stage.nbytes for stage in staged)
     places = dict.fromkeys("GPU" if each.kind == "device pass" else "host" for each in staged)
+    return staging_reason(nbytes, f"on the {' and the '.join(places)}"), nbytes
+
+
+def staging_reason(nbytes: int, where: str) -> Reason:
     message = (
-        f"the values pass through {nbytes:,} more bytes on the {' and the '.join(places)}, because "
-        "one step cannot make this copy"
+        f"the values pass through {nbytes:,} more bytes {where}, as the copy takes several steps"
     )
     fix = "make it row-major, and of the result's dtype, in its own framework first"
-    return Reason("staging", message, fix), nbytes
+    return Reason("staging", message, fix)

@@ -81,3 +81,9 @@ class TorchCuda(CudaBackend):
         if y is not x and y.is_contiguous() and not y.is_conj() and dtype == view.dtype:
             return y
         return torch.empty(x.shape, dtype=getattr(torch, dtype.name), device=x.device).copy_(y)
+
+    def can_assign(self, destination: StridedView, source: StridedView) -> bool:
+        return not source.reversed_axes
+
+    def assign(self, destination: StridedView, source: StridedView) -> None:
+        self.array_over(destination).copy_(self.array_over(source))

@@ -55,3 +55,9 @@ class WarpCuda(CudaBackend):
         result = wp.empty(x.shape, dtype=x.dtype, device=x.device)
         wp.copy(result, x)
         return result
+
+    def can_assign(self, destination: StridedView, source: StridedView) -> bool:
+        return all(self.can_copy(view, view.dtype) for view in (destination, source))
+
+    def assign(self, destination: StridedView, source: StridedView) -> None:
+        wp.copy(self.array_over(destination), self.array_over(source))
