@@ -49,6 +49,16 @@ bool sw_pool_is_in_demand(void) {
     return now - atomic_exchange(&last_asked, now) < SPIN_NANOSECONDS;
 }
 
+static atomic_int last_cores;
+
+int sw_pool_cores(bool recent) {
+    const int known = atomic_load_explicit(&last_cores, memory_order_relaxed);
+    if (recent && known > 1) return known;
+    sw_affinity affinity;
+    sw_get_affinity(&affinity);
+    return affinity.count;
+}
+
 static void take_part(job *work, int seat) {
     for (int i = 0; i < work->threads; i++) {
         stretch *part = &work->stretches[(seat + i) % work->threads];
@@ -135,6 +145,7 @@ void sw_parallel_for(sw_task task, void *context, int64_t count, int64_t grain, 
     work.grain = grain;
     work.threads = threads;
     sw_get_affinity(&work.affinity);
+    atomic_store_explicit(&last_cores, work.affinity.count, memory_order_relaxed);
     const int64_t share = count / threads;
     for (int seat = 0; seat < threads; seat++) {
         atomic_init(&work.stretches[seat].next, share * seat);

@@ -13,6 +13,10 @@ typedef void (*sw_task)(void *context, int seat, int64_t begin, int64_t end);
 // over a model's weights, and even a short job gains from them.
 bool sw_pool_is_in_demand(void);
 
+// The cores that the caller may use. With `recent`, the last job's count may stand in for a
+// system call, which is a twentieth of a short job.
+int sw_pool_cores(bool recent);
+
 // Runs `task` over [0, count), `grain` items at a time, on up to `threads` threads of which the
 // caller is one. The caller works alone while the pool serves another.
 void sw_parallel_for(sw_task task, void *context, int64_t count, int64_t grain, int threads);

@@ -49,9 +49,9 @@ static unsigned classify_strided(const sw_view *view) {
 }
 
 // Sets low and high. Once this passes, no offset within the view can overflow.
-static bool measure(sw_view *view, sw_error *error) {
-    int64_t below = 0, length = sw_itemsize(view->dtype);
-    for (int axis = 0; axis < view->ndim; axis++) {
+static bool measure(sw_view *view, bool strided, sw_error *error) {
+    int64_t below = 0, length = strided ? sw_itemsize(view->dtype) : sw_view_nbytes(view);
+    for (int axis = 0; strided && axis < view->ndim; axis++) {
         int64_t reach;
         if (__builtin_mul_overflow(view->strides[axis], view->shape[axis] - 1, &reach) ||
             reach == INT64_MIN || __builtin_add_overflow(length, sw_magnitude(reach), &length))
@@ -96,7 +96,7 @@ bool sw_view_validate(sw_view *view, bool has_strides, sw_error *error) {
         return true;
     }
     if (!view->data) return sw_fail(error, "data is NULL, with %" PRId64 " elements", count);
-    if (!measure(view, error)) return false;
+    if (!measure(view, traits & SW_STRIDED, error)) return false;
     view->traits = traits & SW_STRIDED ? traits | classify_strided(view) : traits;
     return true;
 }

@@ -48,6 +48,25 @@ static void check_safe_casts(void) {
     }
 }
 
+// A screen passes only what fits, of any top 16 bits of a float, or an integer near a power of two.
+static void check_screens(sw_dtype from, sw_dtype to) {
+    sw_screen screen;
+    if (!sw_screen_prepare(&screen, sw_active_kernels(), from, to)) return;
+    sw_cast cast;
+    sw_cast_prepare(&cast, sw_active_kernels(), from, 0, to);
+    const int bits = 8 * (int)sw_itemsize(from), floats = sw_dtypes[from].kind == 'f';
+    int passed = 0;
+    for (uint64_t i = 0; i < (floats ? 1u << 16 : 64 * 6); i++) {
+        const uint64_t near = (1ull << i / 6 % 64) + i % 3 - 1;
+        const uint64_t value = floats ? ((i + 1) << (bits - 16)) - 1 : i % 6 < 3 ? near : -near;
+        char result[8];
+        if (!sw_screen_passes(&screen, (const char *)&value, 1)) continue;
+        CHECK(sw_cast_run(&cast, result, (const char *)&value, 1));
+        passed++;
+    }
+    CHECK(passed > 16);
+}
+
 static void check_unpacking(void) {
     uint64_t state = 1;
     for (int first = 0; first < 18; first++) {
@@ -67,6 +86,10 @@ static void check_unpacking(void) {
 int main(void) {
     check_unpacking();
     check_safe_casts();
+    for (sw_dtype from = 0; from <= SW_BFLOAT16; from++) {
+        for (sw_dtype to = 0; to <= SW_BFLOAT16; to++)
+            check_screens(from, to);
+    }
     check_rounding(sw_active_kernels(), SW_FLOAT16);
     check_rounding(sw_active_kernels(), SW_BFLOAT16);
 

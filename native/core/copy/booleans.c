@@ -12,7 +12,7 @@ bool sw_booleans_are_canonical(const sw_view *view) {
     sw_tiles tiles; // large, and set field by field
     tiles.space = (sw_workspace){kernels, false, scratch, sizeof scratch};
     tiles.cast = (sw_cast){1, 1, .steps = 1, .step = {{kernels->check_booleans, NULL, 1}}};
-    tiles.writes = false;
+    tiles.writes = tiles.screens = false;
     sw_tiling_prepare(&tiles.tiling, &tiles.space, view, NULL, true);
     return sw_tiles_copy(&tiles, view->data, view->data, 0, tiles.tiling.tiles);
 }

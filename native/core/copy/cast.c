@@ -87,6 +87,30 @@ bool sw_cast_can_fail(sw_dtype from, sw_dtype to) {
     return true;
 }
 
+// An integer, moved so that the least that fits is 0, must have no bit above those that both types
+// hold. A float's magnitude must not carry into the sign bit, which it does from the greatest power
+// of two that the result holds.
+bool sw_screen_prepare(sw_screen *screen, const sw_kernels *kernels, sw_dtype from, sw_dtype to) {
+    const int values = sw_dtypes[from].kind == 'c' ? 2 : 1;
+    from = sw_dtype_part(from), to = sw_dtype_part(to);
+    const sw_scan scan = kernels->scan[size_class(from)];
+    if (from >= SW_INT8 && from <= SW_UINT64 && to >= SW_INT8 && to <= SW_UINT64) {
+        const int bits = value_bits(from) < value_bits(to) ? value_bits(from) : value_bits(to);
+        const uint64_t largest = UINT64_MAX >> (64 - bits);
+        const uint64_t negatives = from <= SW_INT64 && to <= SW_INT64 ? largest + 1 : 0;
+        *screen = (sw_screen){scan, UINT64_MAX, negatives, ~(largest + negatives), values};
+        return true;
+    }
+    if ((from != SW_FLOAT64 && from != SW_FLOAT32 && from != SW_BFLOAT16) ||
+        (to != SW_FLOAT32 && to != SW_BFLOAT16 && to != SW_FLOAT16))
+        return false;
+    const int mantissa = from == SW_FLOAT64 ? 52 : from == SW_FLOAT32 ? 23 : 7;
+    const uint64_t exponent = (from == SW_FLOAT64 ? 1023 : 127) + (to == SW_FLOAT16 ? 15 : 127);
+    const uint64_t sign = 1ull << (8 * sw_itemsize(from) - 1);
+    *screen = (sw_screen){scan, sign - 1, sign - (exponent << mantissa), sign, values};
+    return true;
+}
+
 bool sw_cast_run(const sw_cast *cast, char *to, const char *from, int64_t count) {
     const sw_cast_step *first = cast->step, *last = first + cast->steps;
     if (cast->steps == 0) {
@@ -106,4 +130,11 @@ bool sw_cast_run(const sw_cast *cast, char *to, const char *from, int64_t count)
         }
     }
     return true;
+}
+
+void sw_cast_find_offender(const sw_cast *cast, char *offender, const char *from, int64_t count) {
+    char ignored[LARGEST_ITEM];
+    for (; count > 1 && sw_cast_run(cast, ignored, from, 1); count--)
+        from += cast->from_size;
+    memcpy(offender, from, cast->from_size);
 }

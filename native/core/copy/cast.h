@@ -26,3 +26,22 @@ bool sw_cast_can_fail(sw_dtype from, sw_dtype to);
 
 // False if an element does not fit.
 bool sw_cast_run(const sw_cast *cast, char *to, const char *from, int64_t count);
+
+// After sw_cast_run has failed on these elements, copies the first that does not fit.
+__attribute__((cold)) void sw_cast_find_offender(const sw_cast *cast, char *offender,
+                                                 const char *from, int64_t count);
+
+// A test that only reads, for values that plainly fit. Any others must be cast to find out.
+typedef struct {
+    sw_scan scan;
+    uint64_t keep, bias, suspect;
+    int values; // in each element
+} sw_screen;
+
+// False if there is none for these types.
+bool sw_screen_prepare(sw_screen *screen, const sw_kernels *kernels, sw_dtype from, sw_dtype to);
+
+static inline bool sw_screen_passes(const sw_screen *screen, const char *from, int64_t count) {
+    return !(screen->scan(from, count * screen->values, screen->keep, screen->bias) &
+             screen->suspect);
+}

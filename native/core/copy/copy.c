@@ -3,6 +3,7 @@
 #include "copy.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "../memory.h"
 #include "../platform.h"
@@ -24,6 +25,7 @@ typedef struct {
     const sw_copy_item *planned;
     int64_t failed;
     sw_tiles tiles;
+    _Alignas(SW_LINE) char scratch[SW_SCRATCH];
 } seat;
 
 typedef struct {
@@ -46,11 +48,11 @@ static bool is_strided(const sw_copy_item *item) {
 static int threads_for(int64_t bytes, bool strided, int limit) {
     int64_t threads = bytes / (strided ? BYTES_PER_THREAD : 2 * BYTES_PER_THREAD);
     if (threads < 2 || limit == 1) return 1;
-    if (!sw_pool_is_in_demand()) threads = bytes / BYTES_PER_WOKEN_THREAD;
+    const bool in_demand = sw_pool_is_in_demand();
+    if (!in_demand) threads = bytes / BYTES_PER_WOKEN_THREAD;
     if (threads < 2) return 1;
-    sw_affinity affinity;
-    sw_get_affinity(&affinity);
-    if (threads > affinity.count) threads = affinity.count;
+    const int cores = sw_pool_cores(in_demand);
+    if (threads > cores) threads = cores;
     if (threads > SW_MAX_THREADS) threads = SW_MAX_THREADS;
     return limit && threads > limit ? limit : (int)threads;
 }
@@ -89,16 +91,21 @@ static void plan(const copier *self, seat *mine, const sw_copy_item *item) {
     sw_tiles *tiles = &mine->tiles;
     sw_cast_prepare(&tiles->cast, self->kernels, item->source->dtype, item->pending,
                     item->destination->dtype);
+    tiles->screens = !tiles->writes && !item->pending &&
+                     sw_screen_prepare(&tiles->screen, self->kernels, item->source->dtype,
+                                       item->destination->dtype);
     sw_tiling_prepare(&tiles->tiling, &tiles->space, item->source,
                       tiles->writes ? item->destination : NULL, tiles->cast.steps);
 }
 
 // The tile that `byte` of an item's `bytes` falls to.
 static int64_t tile_at(int64_t byte, int64_t bytes, int64_t tiles) {
-    return byte <= 0 ? 0 : byte >= bytes ? tiles : (int64_t)((__int128)byte * tiles / bytes);
+    return byte <= 0       ? 0
+           : byte >= bytes ? tiles
+                           : (int64_t)((unsigned __int128)byte * tiles / (uint64_t)bytes);
 }
 
-static void copy_items(copier *self, seat *mine, int64_t begin, int64_t end) {
+static void copy_range(copier *self, seat *mine, int64_t begin, int64_t end) {
     const sw_copy_job *job = self->job;
     if (begin < mine->start) mine->item = mine->start = 0;
     for (int64_t bytes; mine->start < end; mine->start += bytes, mine->item++) {
@@ -124,7 +131,7 @@ static void copy_items(copier *self, seat *mine, int64_t begin, int64_t end) {
 
 static void copy_stretch(void *context, int number, int64_t begin, int64_t end) {
     copier *self = context;
-    copy_items(self, &self->seats[number], begin, end);
+    copy_range(self, &self->seats[number], begin, end);
     if (self->job->uncached && self->kernels->stream) self->kernels->end_streaming();
 }
 
@@ -162,14 +169,14 @@ static void fault_in(const sw_copy_job *job, const sw_copy_item *item) {
                     job->threads);
 }
 
-static sw_copy_status run(sw_copy_job *job, seat *seats, char *scratch, int64_t size) {
+static sw_copy_status run(sw_copy_job *job, seat *seats) {
     copier self = {job, sw_active_kernels(), seats, job->count};
     for (int i = 0; i < job->threads; i++) {
         seats[i].item = seats[i].start = 0;
         seats[i].planned = NULL;
         seats[i].failed = job->count;
         seats[i].tiles.space =
-            (sw_workspace){self.kernels, job->uncached, scratch + i * size, size};
+            (sw_workspace){self.kernels, job->uncached, seats[i].scratch, SW_SCRATCH};
         seats[i].tiles.writes = job->mode == SW_COPY_WRITE;
     }
     for (int64_t i = 0; job->uncached && job->mode == SW_COPY_WRITE && i < job->count; i++)
@@ -182,31 +189,48 @@ static sw_copy_status run(sw_copy_job *job, seat *seats, char *scratch, int64_t 
     return SW_COPY_OVERFLOW;
 }
 
-// The commonest job needs no plan. If it fails, the long way round says why.
+// The commonest job is one item for one thread, and row-major or small. If it fails, the long way
+// round says why.
 static bool copy_at_once(const sw_copy_job *job) {
     const sw_copy_item *item = job->items;
+    const bool strided = is_strided(item);
     if (job->count > 1 || job->threads > 1 || job->uncached || job->mode != SW_COPY_WRITE ||
-        is_strided(item))
+        (strided && job->bytes > SW_SMALL_SCRATCH))
         return false;
-    sw_cast cast;
-    sw_cast_prepare(&cast, sw_active_kernels(), item->source->dtype, item->pending,
+    char *to = item->destination->data + item->offset;
+    _Alignas(SW_LINE) char scratch[SW_SMALL_SCRATCH];
+    sw_tiles tiles; // large, and set field by field
+    tiles.space = (sw_workspace){sw_active_kernels(), false, scratch, sizeof scratch};
+    tiles.writes = true;
+    tiles.screens = false;
+    sw_cast_prepare(&tiles.cast, tiles.space.kernels, item->source->dtype, item->pending,
                     item->destination->dtype);
-    return sw_cast_run(&cast, item->destination->data + item->offset, item->source->data,
-                       item->source->count);
+    if (!strided) return sw_cast_run(&tiles.cast, to, item->source->data, item->source->count);
+    sw_tiling_prepare(&tiles.tiling, &tiles.space, item->source, item->destination,
+                      tiles.cast.steps);
+    return sw_tiles_copy(&tiles, to, item->source->data, 0, tiles.tiling.tiles);
 }
+
+// The last job's seats are kept for the next. Freed beside each result, they would make malloc
+// shrink and regrow its heap in every turn of a loop.
+typedef struct {
+    int count;
+    char bytes[]; // hold the seats, from the first line on
+} seating;
+
+static _Atomic(seating *) spare_seating;
 
 sw_copy_status sw_copy(sw_copy_job *job) {
     if (job->bytes == 0 || copy_at_once(job)) return SW_COPY_DONE;
-    if (job->threads == 1 && !job->uncached && job->bytes <= SW_SMALL_SCRATCH) {
-        seat only;
-        _Alignas(64) char small[SW_SMALL_SCRATCH];
-        return run(job, &only, small, sizeof small);
+    seating *seats = atomic_exchange(&spare_seating, NULL);
+    if (!seats || seats->count < job->threads) {
+        free(seats);
+        seats = sw_malloc(sizeof *seats + SW_LINE + job->threads * sizeof(seat));
+        if (!seats) return SW_COPY_NO_MEMORY;
+        seats->count = job->threads;
     }
-    sw_block scratch;
-    if (!sw_block_allocate(&scratch, job->threads * (sizeof(seat) + SW_SCRATCH), 64, false))
-        return SW_COPY_NO_MEMORY;
-    seat *seats = scratch.data;
-    const sw_copy_status status = run(job, seats, (char *)(seats + job->threads), SW_SCRATCH);
-    sw_block_free(&scratch);
+    const sw_copy_status status =
+        run(job, (seat *)(seats->bytes + (-(uintptr_t)seats->bytes & (SW_LINE - 1))));
+    free(atomic_exchange(&spare_seating, seats));
     return status;
 }

@@ -39,6 +39,9 @@ typedef void (*sw_move)(char *to, int64_t pitch, const char *from, int64_t rows,
 typedef bool (*sw_map_values)(char *restrict to, const char *restrict from, int64_t count,
                               const void *parameter);
 
+// The bits that are set in `(value & keep) + bias` for any of `count` values.
+typedef uint64_t (*sw_scan)(const char *from, int64_t count, uint64_t keep, uint64_t bias);
+
 typedef struct {
     const char *name;
     sw_move rows;      // the source's rows are contiguous
@@ -63,6 +66,7 @@ typedef struct {
     sw_map_values round_to_odd, shorten_int64, shorten_uint64;
     // By the logarithm of the value's size.
     sw_map_values swap[4], negate_integer[4], negate_float[4], conjugate[4], add_imaginary[4];
+    sw_scan scan[4];
 } sw_kernels;
 
 extern const sw_kernels sw_kernels_portable, sw_kernels_avx2, sw_kernels_neon;

@@ -40,4 +40,5 @@ const sw_kernels KERNEL_SET = {
     .negate_float = {NULL, negate_float_16, negate_float_32, negate_float_64},
     .conjugate = {NULL, conjugate_16, conjugate_32, conjugate_64},
     .add_imaginary = {NULL, add_imaginary_16, add_imaginary_32, add_imaginary_64},
+    .scan = {scan_8, scan_16, scan_32, scan_64},
 };

@@ -149,6 +149,7 @@ static bool from_float16(char *restrict to, const char *restrict from, int64_t c
                          const void *format) {
     int64_t i = 0;
 #ifdef HALF_BLOCK
+#pragma GCC unroll 2
     for (; i + HALF_BLOCK <= count; i += HALF_BLOCK)
         widen_halves(to + 4 * i, from + 2 * i);
 #endif
@@ -181,3 +182,19 @@ KERNEL(negate_integer_8, uint8_t, uint8_t, y = -x)
 DEFINE_BY_SIZE(16, uint16_t)
 DEFINE_BY_SIZE(32, uint32_t)
 DEFINE_BY_SIZE(64, uint64_t)
+
+#define DEFINE_SCAN(bits, T)                                                                       \
+    static uint64_t scan_##bits(const char *from, int64_t count, uint64_t keep, uint64_t bias) {   \
+        T seen = 0;                                                                                \
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) {                              \
+            T x;                                                                                   \
+            memcpy(&x, from + i * sizeof x, sizeof x);                                             \
+            seen |= (T)((x & (T)keep) + (T)bias);                                                  \
+        }                                                                                          \
+        return seen;                                                                               \
+    }
+
+DEFINE_SCAN(8, uint8_t)
+DEFINE_SCAN(16, uint16_t)
+DEFINE_SCAN(32, uint32_t)
+DEFINE_SCAN(64, uint64_t)

@@ -1,22 +1,8 @@
 #include "tiles.h"
 
-#include <string.h>
-
 #include "strips.h"
 
 enum { CHUNK = 2 << 10 };
-
-__attribute__((cold)) static bool keep_offender(sw_tiles *self, const char *from, int64_t count) {
-    char ignored[16];
-    for (; count > 1 && sw_cast_run(&self->cast, ignored, from, 1); count--)
-        from += self->cast.from_size;
-    memcpy(self->offender, from, self->cast.from_size);
-    return false;
-}
-
-bool sw_tiles_cast(sw_tiles *self, char *to, const char *from, int64_t count) {
-    return sw_cast_run(&self->cast, to, from, count) || keep_offender(self, from, count);
-}
 
 // Casts `cells` that lie side by side, for a destination where they do not, or for none.
 static bool scatter_run(sw_tiles *self, char *to, const char *from, int64_t cells) {
@@ -27,6 +13,8 @@ static bool scatter_run(sw_tiles *self, char *to, const char *from, int64_t cell
         self->space.kernels->strided(to, step, from, size, cells, size);
         return true;
     }
+    if (self->screens && sw_screen_passes(&self->screen, from, cells * tiling->cell_items))
+        return true;
     _Alignas(64) char results[CHUNK];
     for (int64_t done = 0, most = CHUNK / size; done < cells; done += most) {
         const int64_t count = cells - done < most ? cells - done : most;
@@ -122,6 +110,14 @@ static sw_tile tile_at(const sw_tiling *tiling, char *to, const char *from,
 bool sw_tiles_copy(sw_tiles *self, char *to, const char *from, int64_t begin, int64_t end) {
     const sw_tiling *tiling = &self->tiling;
     const sw_axis *axes = tiling->axes;
+    if (begin >= end) return true;
+    if (tiling->tiles == 1 && !tiling->panel.strip) {
+        const sw_tile only = {.to = to + tiling->to_origin,
+                              .from = from + tiling->from_origin,
+                              .rows = axes[tiling->row_axis].extent,
+                              .columns = axes[tiling->column_axis].extent};
+        return copy_plain(self, only, &only);
+    }
     int64_t position[SW_MAX_RANK + 1], rest = begin;
     for (int i = tiling->ndim; i--;) {
         position[i] = rest ? rest % axes[i].tiles * axes[i].block : 0;

@@ -86,7 +86,10 @@ static void choose_blocks(sw_tiling *tiling, const sw_workspace *space, bool cro
                   small_tile = tiling->streams ? STREAMED_TILE : SMALL_TILE;
     const bool by_pieces =
         tiling->move == space->kernels->gather && tiling->pattern.cell.pieces > 1;
-    if (!crosses) {
+    if (bytes <= SW_SMALL_SCRATCH) {
+        rows->block = rows->extent;
+        columns->block = columns->extent;
+    } else if (!crosses) {
         const int64_t tile = staged || by_pieces ? small_tile : LARGE_TILE;
         columns->block = sw_clamp(tile / size, columns->extent);
         rows->block = sw_clamp(tile / (columns->block * size), rows->extent);
