@@ -69,7 +69,7 @@ class Table(NamedTuple):
             f"<p><b>{escape(label)}</b>: {escape(message)}<br>fix: <code>{escape(fix)}</code></p>"
             for label, message, fix in self.notes
         )
-        return f"<div>{''.join(parts)}</div>"
+        return printable(f"<div>{''.join(parts)}</div>")
 
 
 class Tabular:

@@ -51,9 +51,8 @@ def add(described: Any) -> Adapter:
     is_class = isinstance(described, type) and issubclass(described, Framework)
     instance = described() if is_class else described
     if not isinstance(instance, Framework | Adapter):
-        raise TypeError(
-            f"expected a subclass of strideway.Framework, or an instance: {described!r}"
-        )
+        shown = printable(repr(described))
+        raise TypeError(f"expected a subclass of strideway.Framework, or an instance: {shown}")
     adapter = instance if isinstance(instance, Adapter) else Plugin(instance)
     if adapter.name in NAMES:
         raise ValueError(f'the name "{adapter.name}" belongs to a built-in framework')

@@ -93,11 +93,13 @@ class _Lender:
         with tolerating(OSError):
             connection, _ = self._listener.accept()
             self._stuck_since = None
-            connection.settimeout(None)  # on macOS it is as non-blocking as the listener
+            if connection.gettimeout():  # from socket.setdefaulttimeout
+                connection.settimeout(None)
             _system.require_same_user(connection)
             self._callers[connection] = None
-            return
-        if connection:
+        if connection and connection in self._callers:
+            self._answer(connection)
+        elif connection:
             connection.close()
         elif not wait([self._listener], 0):  # the caller has gone
             self._stuck_since = None
@@ -109,19 +111,22 @@ class _Lender:
             time.sleep(_PAUSE_SECONDS)
 
     def _answer(self, connection: socket.socket) -> None:
+        """Goes as far as it can: in a busy process, a system call gives up the GIL for 5 ms."""
         loan = self._callers[connection]
         secret = loan[0] if loan else b""
         with tolerating(OSError):  # the receiver may have died
-            request = connection.recv(1 + _SECRET_BYTES)
-            if loan and request == _MAPPED:
-                _system.send(connection, _MAPPED)
-            elif not loan:
-                wish, secret = request[:1], request[1:]
-                if wish == _CLAIM and (segment := self._loans.get(secret)) and segment.file:
-                    _system.send(connection, _CLAIM, segment.file.descriptor)
-                    self._callers[connection] = secret, segment
-                    return
-        del self._callers[connection], loan
+            try:
+                if not loan:
+                    request = connection.recv(1 + _SECRET_BYTES, socket.MSG_DONTWAIT)
+                    wish, secret = request[:1], request[1:]
+                    if wish == _CLAIM and (segment := self._loans.get(secret)) and segment.file:
+                        _system.send(connection, _CLAIM, segment.file.descriptor)
+                        loan = self._callers[connection] = secret, segment
+                if loan and connection.recv(1, socket.MSG_DONTWAIT) == _MAPPED:
+                    _system.send(connection, _MAPPED)
+            except BlockingIOError:
+                return
+        del self._callers[connection]
         connection.close()
         self._keep_a_spare()
         self._loans.pop(secret, None)  # only now may the process end
