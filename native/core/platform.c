@@ -57,6 +57,15 @@ void sw_advise_huge_pages(void *memory, size_t size) {
 #endif
 }
 
+void sw_populate(void *pages, size_t size) {
+#if USE_LINUX
+    enum { POPULATE_WRITE = 23 }; // of Linux 5.14, which the headers of a wheel's build predate
+    madvise(pages, size, POPULATE_WRITE);
+#else
+    (void)pages, (void)size;
+#endif
+}
+
 // Linux keeps the whole of a huge page that is partly unmapped until memory runs short, and counts
 // it against no process. Advice on a part of one splits it at once.
 void sw_unmap_huge_pages(void *pages, size_t size) {

@@ -18,6 +18,9 @@ void *sw_map(size_t size, size_t alignment);
 void sw_unmap(void *pages, size_t size);
 void sw_advise_huge_pages(void *memory, size_t size);
 
+// Faults writable pages in with one call, where the system can. `pages` starts on a page.
+void sw_populate(void *pages, size_t size);
+
 // sw_unmap, for pages whose first or last may share a huge page with memory that stays.
 void sw_unmap_huge_pages(void *pages, size_t size);
 

@@ -1,6 +1,7 @@
 #include "copy.h"
 #include "dispatch.h"
 #include "tiles.h"
+#include "tiling.h"
 
 bool sw_booleans_are_canonical(const sw_view *view) {
     const sw_kernels *kernels = sw_active_kernels();

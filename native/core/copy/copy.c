@@ -10,6 +10,7 @@
 #include "../pool.h"
 #include "dispatch.h"
 #include "tiles.h"
+#include "tiling.h"
 
 enum {
     BYTES_PER_WOKEN_THREAD = 512 << 10, // less takes no longer than the waking

@@ -5,7 +5,7 @@
 // permutation the transpose of a matrix. This file plans the panels, and strips.c copies them.
 #pragma once
 
-#include "tiling.h"
+#include "tile.h"
 
 enum { SW_MOST_ROWS = 2048, SW_MOST_COLUMNS = 1024, SW_LARGEST_STRIP = 40 << 10 };
 

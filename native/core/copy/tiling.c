@@ -69,13 +69,14 @@ static bool are_neighbours(const sw_tiling *tiling, int64_t columns) {
                          tiling->axes[tiling->column_axis].to_stride, columns);
 }
 
-// Short rows that are neighbours stay so, and leave as one run.
+// A pitch of an odd number of lines spreads the rows over the cache's sets. Short rows that are
+// neighbours stay so, and leave as one run.
 static int64_t staging_pitch_of(const sw_tiling *tiling, bool crosses) {
     const int64_t columns = tiling->axes[tiling->column_axis].block,
                   width = columns * tiling->pattern.cell.size;
     return are_neighbours(tiling, columns) && (width < 8 * SW_LINE || !crosses)
                ? width
-               : sw_spread_pitch(width);
+               : ((width + SW_LINE - 1) & -SW_LINE) | SW_LINE;
 }
 
 // Sets the rows and columns of a tile. A tile is kept small where its bytes are visited twice.
