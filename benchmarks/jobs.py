@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, default_collate
 import strideway as sw
 
 RNG = np.random.default_rng(0)
+CAST = {"image": "float32"}
 
 
 def vit_shapes(width=768, hidden=3072, layers=12):
@@ -116,25 +117,33 @@ class Photos(torch.utils.data.Dataset):
         return {"image": self.prepare(self.stored[index]), "label": index % 10}
 
 
-def epoch(workers):
-    """The default's samples are cast one by one, as torchvision's transforms cast them."""
+def epoch(workers, casts_late=False):
+    """From HWC uint8 to NCHW float32. The default casts either each sample, or each batch."""
     stored = photos(512, 224, 224)
     load = partial(DataLoader, batch_size=64, num_workers=workers, persistent_workers=workers > 0)
-    collate = partial(sw.stack, to="torch", dtype={"image": "float32"})
-    ours = load(Photos(lambda x: x.transpose(2, 0, 1), stored), collate_fn=collate)
-    default = load(Photos(lambda x: torch.from_numpy(x).permute(2, 0, 1).float(), stored))
+    views = Photos(lambda x: x.transpose(2, 0, 1), stored)
+    floats = Photos(lambda x: torch.from_numpy(x).permute(2, 0, 1).float(), stored)
+    ours = load(views, collate_fn=partial(sw.stack, to="torch", dtype=None if casts_late else CAST))
 
-    def consume(loader):
-        return [batch["image"][:, :, ::32, 0].sum() + batch["label"].sum() for batch in loader]
+    def consume(loader, finish=lambda batch: batch):
+        batches = map(finish, loader)
+        return [batch["image"][:, :, ::32, 0].sum() + batch["label"].sum() for batch in batches]
 
-    return {"strideway": partial(consume, ours), "default_collate": partial(consume, default)}
+    return {
+        "strideway": partial(consume, ours, partial(sw.convert, to="torch", dtype=CAST)),
+        "default, samples cast": partial(consume, load(floats)),
+        "default, batches cast": partial(
+            consume, load(views), lambda batch: {**batch, "image": batch["image"].float()}
+        ),
+    }
 
 
 ODD = {"width": 761, "hidden": 3067}
 # Each job's contenders, and the least speed-up on the best of the others that it should have.
 JOBS = {
     "epoch, no workers": (partial(epoch, 0), 1),
-    "epoch, 2 workers": (partial(epoch, 2), 1),
+    "epoch, 2 workers": (partial(epoch, 2, casts_late=True), 1),
+    "epoch, 2 workers that cast": (partial(epoch, 2), 1),
     "weights": (partial(weights, False), 1.5),
     "weights, odd extents": (partial(weights, False, **ODD), 1.5),
     "weights, into bfloat16": (partial(weights, False, torch.bfloat16), 1.5),
@@ -142,6 +151,7 @@ JOBS = {
     "transposed weights, odd extents": (partial(weights, True, **ODD), 4),
     "rows": (rows, 2),
     "rows, 4,099 of 61 int16": (partial(rows, 4099, 61, "int16"), 2),
+    "rows, 512 of 4,096 float32": (partial(rows, 512, 4096), None),
     "rows, only 8": (partial(rows, 8), None),
     "images": (images, 5),
     "images, 223 x 225": (partial(images, 223, 225), 5),

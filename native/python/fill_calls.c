@@ -40,13 +40,15 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *items;
     Packing packing = {0};
     if (!PyArg_ParseTuple(arguments, "O!i", &PyTuple_Type, &items, &packing.float_bits) ||
-        write_plans_start() < 0 || !(packing.adapters = PySet_New(NULL)))
+        write_plans_start() < 0)
         return NULL;
-    PyObject *packed = pack_items(&packing, items);
+    const bool is_ready = (packing.adapters = PySet_New(NULL)) && (packing.large = PyList_New(0));
+    PyObject *packed = is_ready ? pack_items(&packing, items) : NULL;
     if (packed && packed != Py_None)
-        Py_SETREF(packed, PyTuple_Pack(3, packed, packing.adapters,
-                                       packing.has_lists ? Py_True : Py_False));
-    Py_DECREF(packing.adapters);
+        Py_SETREF(packed, PyTuple_Pack(4, packed, packing.adapters,
+                                       packing.has_lists ? Py_True : Py_False, packing.large));
+    Py_XDECREF(packing.adapters);
+    Py_XDECREF(packing.large);
     return packed;
 }
 

@@ -5,12 +5,13 @@
 
 #include "hooks.h"
 #include "host_copy.h"
+#include "numpy_api.h"
 #include "write_plans.h"
 #include "writes.h"
 
 // A column is small if either its rows are or the whole is. Threads would not speed it up, and a
 // second pass, for a cast, costs less than planning each row.
-enum { LARGEST_ROW = 1 << 10, LARGEST_COLUMN = 256 << 10, DEEPEST = 16 };
+enum { LARGEST_ROW = 4 << 10, LARGEST_COLUMN = 256 << 10, DEEPEST = 16 };
 
 // Every function below returns NULL to decline, with or without an exception set.
 
@@ -60,45 +61,79 @@ static bool needs_no_plan(const Source *source) {
            !source->element;
 }
 
-static bool is_small(const sw_view *row, Py_ssize_t rows) {
-    const int64_t nbytes = sw_view_nbytes(row);
-    return row->ndim < SW_MAX_RANK && (nbytes <= LARGEST_ROW || nbytes <= LARGEST_COLUMN / rows);
+static bool is_small(const sw_view *column) {
+    const int64_t nbytes = sw_view_nbytes(column);
+    return nbytes <= LARGEST_COLUMN || nbytes / column->shape[0] <= LARGEST_ROW;
 }
 
-static bool store_row(const sw_view *first_row, Py_ssize_t row, const Source *source) {
-    const sw_view *view = &source->view;
-    if (view->dtype != first_row->dtype || !same_shape(view, first_row)) return false;
+// The tensors at one path, as they are read.
+typedef struct {
+    Tensor *column;
+    Row first;
+    PyObject *kept; // a tuple of the Tensors that have been read, unless they are small
+} Rows;
+
+static bool start_rows(Rows *rows, Py_ssize_t count, const sw_view *first) {
+    if (first->ndim == SW_MAX_RANK || !(rows->column = new_column(count, first))) return false;
+    first_row(&rows->first, &rows->column->view);
+    return is_small(&rows->column->view) || (rows->kept = PyTuple_New(count));
+}
+
+static bool add_row(Rows *rows, Py_ssize_t index, const Source *source) {
+    const sw_view *view = &source->view, *first = &rows->first.view;
+    if (view->dtype != first->dtype || !same_shape(view, first)) return false;
+    if (rows->kept) {
+        PyObject *tensor = tensor_from_source(source);
+        PyTuple_SET_ITEM(rows->kept, index, tensor);
+        return tensor;
+    }
     const int64_t nbytes = sw_view_nbytes(view);
     const unsigned pending = source->marks & MARKS_PENDING;
     if (view->traits & SW_STRIDED || pending || view->dtype == SW_BOOL) {
-        const sw_copy_item item = {view, first_row, row * nbytes, pending};
+        const sw_copy_item item = {view, first, index * nbytes, pending};
         PyObject *no_decision = Py_None; // with no cast, nothing can overflow
         return copy_items(&item, 1, SW_COPY_WRITE, &no_decision, NULL) == 0;
     }
-    if (nbytes) memcpy(first_row->data + row * nbytes, view->data, (size_t)nbytes);
+    if (nbytes) memcpy(first->data + index * nbytes, view->data, (size_t)nbytes);
     return true;
 }
 
-static PyObject *pack_tensors(PyObject *values, Reader *reader) {
-    const Py_ssize_t count = PyTuple_GET_SIZE(values);
+static bool read_row(Rows *rows, PyObject *values, Py_ssize_t index, Reader *reader) {
     const Request request = request_for_reading(NULL);
-    Tensor *column = NULL;
-    Row first;
-    bool stored = true;
-    for (Py_ssize_t i = 0; stored && i < count; i++) {
-        Source source;
-        if (!(stored = reader_read(reader, PyTuple_GET_ITEM(values, i), &source, &request) == 0))
-            break;
-        stored = needs_no_plan(&source);
-        if (stored && i == 0) {
-            stored = is_small(&source.view, count) && (column = new_column(count, &source.view));
-            if (stored) first_row(&first, &column->view);
-        }
-        stored = stored && store_row(&first.view, i, &source);
-        source_clear(&source, false);
+    Source source;
+    if (reader_read(reader, PyTuple_GET_ITEM(values, index), &source, &request) < 0) return false;
+    const bool added = needs_no_plan(&source) &&
+                       (index > 0 || start_rows(rows, PyTuple_GET_SIZE(values), &source.view)) &&
+                       add_row(rows, index, &source);
+    source_clear(&source, false);
+    return added;
+}
+
+static bool is_numpy_number(PyObject *x) {
+    return PyArray_API && (PyArray_IsScalar(x, Number) || PyArray_IsScalar(x, Bool));
+}
+
+static PyObject *pack_tensors(Packing *packing, PyObject *values, Reader *reader) {
+    Rows rows;
+    rows.column = NULL, rows.kept = NULL;
+    bool added = read_row(&rows, values, 0, reader);
+    // A scalar's type settles all that reading the first has found.
+    const bool are_scalars = is_numpy_number(PyTuple_GET_ITEM(values, 0));
+    for (Py_ssize_t i = 1; added && i < PyTuple_GET_SIZE(values); i++) {
+        if (are_scalars)
+            PyArray_ScalarAsCtype(PyTuple_GET_ITEM(values, i),
+                                  rows.first.view.data + i * rows.column->view.strides[0]);
+        else
+            added = read_row(&rows, values, i, reader);
     }
-    if (!stored) Py_CLEAR(column);
-    return (PyObject *)column;
+    if (added && rows.kept) {
+        PyObject *write = PyTuple_Pack(3, rows.column, rows.kept, Py_None);
+        added = write && PyList_Append(packing->large, write) == 0;
+        Py_XDECREF(write);
+    }
+    Py_XDECREF(rows.kept);
+    if (!added) Py_CLEAR(rows.column);
+    return (PyObject *)rows.column;
 }
 
 static PyObject *pack(Packing *packing, PyObject *values, int depth);
@@ -170,7 +205,7 @@ static PyObject *pack_by_reader(Packing *packing, PyObject *values) {
     // A stranger's object that has attributes may be a container as well as a tensor.
     if (reader && (reader->adapter != Py_None || !Py_TYPE(first)->tp_dictoffset) &&
         !PyCapsule_CheckExact(first) && PySet_Add(packing->adapters, reader->adapter) == 0)
-        packed = pack_tensors(values, reader);
+        packed = pack_tensors(packing, values, reader);
     Py_XDECREF(found);
     return packed;
 }

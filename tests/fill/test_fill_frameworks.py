@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from support import (
     ramp,
     torch,
     values,
+    version,
     wp,
     x64,
 )
@@ -182,6 +184,31 @@ def test_arrays_are_narrowed_for_jax_with_the_usual_warning():
     assert [each.filename for each in caught] == [__file__]
 
 
+def test_registered_nodes_are_rebuilt_and_must_agree_in_their_static_fields(refused):
+    class Scaled:
+        def __init__(self, unit, *values):
+            self.unit, self.values = unit, values
+
+    jax.tree_util.register_pytree_node(
+        Scaled, lambda x: (x.values, x.unit), lambda unit, values: Scaled(unit, *values)
+    )
+    batch = sw.stack([Scaled("m", ramp(2), 1), Scaled("m", ramp(2), 2)], "jax")
+    assert batch.unit == "m" and batch.values[1].tolist() == [1, 2]
+    wrapped = sw.stack([{"w": Scaled("m", ramp(2))}] * 3, dtype={"w": "int8"})
+    assert_same(wrapped["w"].values[0], np.stack([ramp(2, dtype="int8")] * 3))
+    with refused("structure", "in item 1"):
+        sw.stack([Scaled("m", ramp(2), 1), Scaled("km", ramp(2), 2)])
+
+
+def test_a_module_is_no_destination(refused):
+    with refused("not-a-tensor", "state_dict()"):
+        sw.copy_into(torch.nn.Linear(1, 1), {})
+
+
+def test_a_tuple_that_holds_only_numbers_becomes_a_plain_one():
+    assert [each.tolist() for each in sw.stack([torch.Size([1, 2])] * 2)] == [[1, 1], [2, 2]]
+
+
 def test_warps_vectors(refused):
     points = wp.zeros(2, dtype=wp.vec3, device="cpu")
     assert_same(sw.copy_into(points, ramp(2, 3)), ramp(2, 3))
@@ -261,3 +288,17 @@ def test_a_worker_stacks_into_memory_that_is_sent_without_a_copy():
         else:
             raise AssertionError("the worker's error was lost")
     """)
+
+
+@needs("torch", "jax")
+@pytest.mark.slow
+def test_the_examples():
+    if version("jax") < (0, 6):
+        pytest.skip("the hand-written version needs a newer keystr")
+    examples = Path(__file__).parents[2] / "examples"
+    done = in_child(f"""
+        import runpy
+        for name in ("sync_weights", "feed_jax"):
+            runpy.run_path(f"{examples}/{{name}}.py", run_name="__main__")
+    """)
+    assert done.stdout.count("the two models agree") == done.stdout.count("the same weights") == 2

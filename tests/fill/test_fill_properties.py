@@ -92,32 +92,35 @@ def test_after_a_refusal_every_byte_is_as_it_was(data, shape, fault, route):
     assert all(np.array_equal(buffer, noise()) for buffer in buffers.values())
 
 
-@given(st.data(), shapes, dtypes, st.integers(1, 4), st.booleans())
-def test_stack_gives_what_numpy_gives(data, shape, name, count, casts):
+@given(st.data(), shapes, dtypes, st.integers(1, 4), st.booleans(), routes)
+def test_stack_gives_what_numpy_gives(data, shape, name, count, casts, route):
     names = casts_to(name) if casts else st.just(name)
     items = [a_source(data, shape, data.draw(names), start) for start in range(count)]
-    batch = sw.stack(items, "numpy", dtype=name if casts else None)
+    with route():
+        batch = sw.stack(items, "numpy", dtype=name if casts else None)
     assert_same(batch, np.stack([cast(item, dtype_of(name)) for item in items]))
     assert batch.flags.c_contiguous and batch.flags.writeable
 
 
-@given(st.data(), shapes, dtypes, st.integers(1, 4), st.booleans())
-def test_stack_fills_out_and_no_other_byte(data, shape, name, count, alike):
+@given(st.data(), shapes, dtypes, st.integers(1, 4), st.booleans(), routes)
+def test_stack_fills_out_and_no_other_byte(data, shape, name, count, alike, route):
     shape = shape[:2]
     names = st.just(data.draw(casts_to(name))) if alike else casts_to(name)
     items = [a_source(data, shape, data.draw(names), start) for start in range(count)]
     view, memory, expected = data.draw(layouts((count, *shape), name)), noise(), noise()
     view(expected)[...] = np.stack([cast(item, dtype_of(name)) for item in items])
     out = view(memory)
-    assert sw.stack(items, out=out) is out
+    with route():
+        assert sw.stack(items, out=out) is out
     assert np.array_equal(memory, expected)
 
 
-@given(st.data(), shapes, dtypes, st.lists(st.integers(0, 2), min_size=3, max_size=3))
-def test_the_items_may_be_rows_of_out(data, shape, name, rows):
+@given(st.data(), shapes, dtypes, st.lists(st.integers(0, 2), min_size=3, max_size=3), routes)
+def test_the_items_may_be_rows_of_out(data, shape, name, rows, route):
     out = filled(data.draw(layouts((3, *shape[:2]), name))(noise()))
     expected = out[rows]
-    sw.stack([out[row, ...] for row in rows], out=out)
+    with route():
+        sw.stack([out[row, ...] for row in rows], out=out)
     assert np.array_equal(out, expected)
 
 
@@ -146,5 +149,5 @@ def test_jobs_that_are_large_enough_for_threads():
 
     sources[-1][-1, -1] = 1e9
     with pytest.raises(sw.ConversionError, match="in item 7"):
-        sw.stack([each.T for each in reversed(sources)][::-1], out=memory[::-1, 2:-1, 1:-1])
+        sw.stack([each.T for each in sources], out=memory[::-1, 2:-1, 1:-1])
     assert np.array_equal(memory, expected)

@@ -2,7 +2,9 @@
 
 import enum
 import pickle
+import sys
 from collections import OrderedDict, namedtuple
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -177,3 +179,60 @@ def test_a_watch_sees_one_copy_for_each_field():
 
 def test_it_can_be_sent_to_a_spawned_worker():
     assert pickle.loads(pickle.dumps(sw.stack)) is sw.stack
+
+
+@pytest.mark.parametrize("name", ["bool", "int8", "uint64", "float16", "complex128", "bfloat16"])
+def test_numpys_scalars_keep_their_dtype(name):
+    values = ramp(5, dtype=name)
+    assert_same(sw.stack(list(values)), values)
+
+
+@pytest.mark.parametrize("size", [3, 2000, 100_000])
+def test_small_and_large_leaves_side_by_side(size):
+    """The core copies the one kind as it reads, and leaves the other to the engine."""
+    items = [Pair(ramp(size, 2).T[::-1] + i, {"n": i, "flag": ramp(2) > i}) for i in range(3)]
+    for options in ({}, {"dtype": "float32"}, {"out": sw.stack(items[::-1])}):
+        batch = sw.stack(items, **options)
+        assert_same(batch.x, np.stack([item.x for item in items]))
+        assert batch.y["flag"].tolist() == [[True, True], [False, True], [False, False]]
+
+
+def test_booleans_are_stored_as_0_or_1():
+    loose = np.array([0, 2, 255], "uint8").view("bool")
+    assert sw.stack([loose]).tobytes() == sw.copy_into(loose.copy(), loose).tobytes() == b"\0\1\1"
+
+
+def test_an_array_that_cannot_be_stacked_is_gathered_with_a_warning(refused):
+    text = np.array(["a", "b"])
+    with pytest.warns(sw.UnconvertedWarning, match="'words'"):
+        assert sw.stack([{"words": text}])["words"][0] is text
+    with refused("not-a-tensor", "text"):
+        sw.stack([text, text])
+
+
+class Stored:
+    """Loads its values when it is asked, as a dataset in a file does."""
+
+    shape, dtype = (2,), np.dtype("float32")
+
+    def __array__(self, dtype=None, copy=None):
+        if copy is False:
+            raise ValueError("it has to be read")
+        return ramp(2)
+
+
+def test_an_array_that_must_be_loaded_is_a_source_and_no_destination(refused):
+    assert_same(sw.stack([Stored(), ramp(2)]), np.stack([ramp(2)] * 2))
+    assert sw.copy_into(np.zeros(2), Stored()).tolist() == [1, 2]
+    with refused("destination-copy"):
+        sw.copy_into(Stored(), ramp(2))
+
+
+@pytest.mark.parametrize("last", [ramp(2000), ramp(3), np.ones(2000), None])
+def test_no_item_is_kept(last):
+    first = ramp(2000)
+    before = sys.getrefcount(first)
+    for count in (1, 100):
+        with suppress(sw.ConversionError):
+            sw.stack([{"x": first}] * count + [{"x": last}])
+    assert sys.getrefcount(first) == before

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from .. import _core
+from .._adapter.adapter import Adapter
 from .._config import config
 from .._core import Target, Tensor
 from .._model.devices import HOST
@@ -18,6 +20,20 @@ class Batch(NamedTuple):
     own: Any = None  # the target's tensor over it, if the target allocated it
 
 
+def gives_the_memory(target: Adapter) -> bool:
+    """Whether the target would copy a batch that is in Strideway's own memory."""
+    return _will_be_sent(target) or _allocates(target)
+
+
+def _will_be_sent(target: Adapter) -> bool:
+    return target.name == "torch" and torch.is_in_worker()
+
+
+@cache
+def _allocates(target: Adapter) -> bool:
+    return target.capabilities().allocates
+
+
 def allocate(
     shape: Shape, first: Tensor, decision: Decision, target: Target, classes: set[type]
 ) -> Batch:
@@ -26,7 +42,7 @@ def allocate(
     own, dtype = None, decision.dtype
     if decision.capabilities.allocates:
         own = target.adapter.backend(HOST).empty(shape, dtype)
-    elif target.adapter.name == "torch" and torch.is_in_worker():
+    elif _will_be_sent(target.adapter):
         own = torch.sendable_batch(shape, dtype)
     if own is not None:
         return Batch(_core.read_raw(own), own)

@@ -153,6 +153,10 @@ def _differ_beside_children(first: Node, node: Node) -> bool:
 def _rebuild(node: Node, keys: tuple[Any, ...], children: list[Any]) -> Any:
     try:
         return node.rebuild(children)
+    except TypeError:
+        if not isinstance(node.source, tuple):
+            raise
+        return tuple(children)  # for one that holds only numbers, such as torch.Size
     except trees.CannotHold as cause:
         error = error_from(ConversionError, [left_behind.cannot_hold(node.source, cause)])
         raise located(error, _path_of(keys)) from None

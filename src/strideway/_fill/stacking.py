@@ -8,7 +8,7 @@ from typing import Any
 from .. import _core
 from .._convert.trees import open_node, path_name
 from .._errors import ConversionError, refusal, type_name
-from . import batch, columns, options, paths, small
+from . import batch, columns, options, packed, paths
 from .columns import Column, Kind, Rebuild
 from .job import carry_out
 from .reading import leaves_of, read_destinations
@@ -19,7 +19,7 @@ from .write import Write, located
 
 def stack_items(items: Iterable[Any], to: Any, dtype: Any, device: Any, out: Any) -> Any:
     items = _as_tuple(items)
-    if (stacked := small.stack(items, to, dtype, device, out)) is not None:
+    if (stacked := packed.stack(items, to, dtype, device, out)) is not None:
         return stacked
 
     every, rebuild = columns.split(items)

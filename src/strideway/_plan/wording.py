@@ -156,14 +156,6 @@ def _device_change(case: _Case) -> _Text:
 _REASONS: dict[str, Callable[[_Case], _Text]] = {
     # Copies
     "requested": lambda case: ("copy=True was asked for", "copy=None"),
-    "copy-into": lambda case: (
-        "copy_into was called, which always copies",
-        "use sw.convert, if the two can share their memory",
-    ),
-    "stack": lambda case: (
-        "stack was called, which always copies",
-        "make the items rows of one tensor, and use sw.convert",
-    ),
     "cast": lambda case: (f"{case.dtype} is cast to {case.result}", "dtype=None"),
     "narrowing": lambda case: (
         f"{case.dtype} is narrowed to {case.result}, as {case.target}'s 64-bit mode is off",
@@ -233,6 +225,14 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
         case.repack,
     ),
     "byte-offset": lambda case: ("it has a byte_offset, which some consumers ignore", case.repack),
+    "copy-into": lambda case: (
+        "copy_into was called, which always copies",
+        "use sw.convert, if the two can share their memory",
+    ),
+    "stack": lambda case: (
+        "stack was called, which always copies",
+        "make the items rows of one tensor, and use sw.convert",
+    ),
     # Refusals
     "device": _device,
     "target-device": _target_device,
@@ -365,6 +365,9 @@ _HAZARDS: dict[str, Callable[[_Case], _Text]] = {
 def _wider(decision: Decision) -> str:
     if "narrowing" in decision.reasons:
         return f"{decision.capabilities.widen}  # or choose another type with dtype="
+    for code, filled in (("copy-into", "destination"), ("stack", "batch")):
+        if code in decision.reasons:
+            return f"give the {filled} a wider dtype, or clip the values first"
     return "dtype=None  # or a wider one"
 
 
