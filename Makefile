@@ -41,7 +41,8 @@ dev: .venvs/dev/editable
 
 # The environment has NumPy alone, so the tests of other frameworks skip themselves.
 quick: dev
-	STRIDEWAY_EXAMPLES=10 .venvs/dev/bin/python -m pytest -q -rfE -m 'not slow' $(QUICK_TESTS)
+	STRIDEWAY_EXAMPLES=5 .venvs/dev/bin/python -m pytest -q -rfE -m 'not slow and not in_child' \
+		-k 'not portable and not every_real_cast and not sizes_that_use_threads' $(QUICK_TESTS)
 
 test: .venvs/test/built
 	.venvs/test/bin/python -m pytest -q
@@ -90,6 +91,7 @@ bench: .venvs/bench/built
 	.venvs/bench/bin/python benchmarks/run.py
 	.venvs/bench/bin/python benchmarks/chart.py build/benchmarks.json build/benchmarks.png
 	OMP_NUM_THREADS=1 .venvs/bench/bin/python benchmarks/gradients.py
+	.venvs/bench/bin/python benchmarks/trees.py
 	.venvs/bench/bin/python benchmarks/processes.py
 	.venvs/bench/bin/python benchmarks/shards.py
 

@@ -19,6 +19,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    if "in_child" in item.function.__code__.co_names:
+        item.add_marker("in_child")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _warp_is_ready():
     from support import FRAMEWORKS, wp

@@ -111,7 +111,9 @@ def test_no_c_file_depends_on_itself_through_others():
         }
         body = unit.with_suffix(".c")
         indented = "".join(re.findall(r"^ .*\n", code_of(body), re.M)) if body.exists() else ""
-        used = {homes[name] for name in set(re.findall(r"(?<![.>\w])\w+", indented)) & set(homes)}
+        own = set(re.findall(r"^static [^(=]*?(\w+)(?:\(| = )", code, re.M))
+        names = set(re.findall(r"(?<![.>\w])\w+", indented)) - own
+        used = {homes[name] for name in names & set(homes)}
         graph[unit] = (included | used) - {unit}
     assert set(TopologicalSorter(graph).static_order()) == set(units)
 
