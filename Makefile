@@ -171,9 +171,8 @@ clean:
 	$(@D)/bin/python -m pip install -q --no-compile -r $<
 	touch $@
 
-# With no file listed in the wheel, Python finds modules in src/ however they are moved.
 .venvs/dev/editable: .venvs/dev/installed pyproject.toml
-	$(@D)/bin/python -m pip install -q --no-build-isolation -C build-dir=build/dev -C 'wheel.exclude=*.py' \
+	$(@D)/bin/python -m pip install -q --no-build-isolation -C build-dir=build/dev \
 		-C cmake.build-type=RelWithDebInfo -C cmake.define.STRIDEWAY_WERROR=ON -e .
 	touch $@
 
