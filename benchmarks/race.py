@@ -7,7 +7,7 @@ import timeit
 TURN_SECONDS = 0.004
 
 
-def race(contenders, rounds, settle=0):
+def race(contenders, rounds, settle=0, turn=TURN_SECONDS):
     """The best time of one call, in seconds, for each name. It includes dropping the result.
 
     `settle` is a pause after each turn, so that its idle threads do not spin through the next.
@@ -17,11 +17,11 @@ def race(contenders, rounds, settle=0):
     for name, timer in timers.items():
         timer.timeit(1)
         once = timer.timeit(1)
-        calls[name] = max(1, int(TURN_SECONDS / (once if once > 1e-4 else timer.timeit(20) / 20)))
+        calls[name] = max(1, int(turn / (once if once > 1e-4 else timer.timeit(20) / 20)))
     best = dict.fromkeys(timers, float("inf"))
-    for turn in range(rounds):
+    for round_ in range(rounds):
         for name, timer in timers.items():
-            if turn >= 3 and best[name] > 4 * best["strideway"] > 0.01:
+            if round_ >= 3 and best[name] > 4 * best.get("strideway", 0) > 0.01:
                 continue  # far behind, and slow to time
             best[name] = min(best[name], timer.timeit(calls[name]) / calls[name])
             gc.collect(0)  # JAX lets go of what it borrowed at a collection

@@ -1,10 +1,8 @@
 #include "convert.h"
 
-#include "export.h"
 #include "hooks.h"
 #include "host_copy.h"
 #include "streams.h"
-#include "ndarray.h"
 #include "planned.h"
 
 static bool is_elsewhere(sw_dl_device here, sw_dl_device asked) {
@@ -15,8 +13,7 @@ static bool is_elsewhere(sw_dl_device here, sw_dl_device asked) {
 
 // For the target's own tensor: the device of the result, and whether that is a move.
 static int place(Conversion *conversion, PyObject *x, const Request *request) {
-    PyObject *placed =
-        CALL_HOOK("place", "OOO", x, request->target->adapter, or_none(request->target->device));
+    PyObject *placed = target_place(request->target, x);
     if (!placed) return -1;
     Py_XSETREF(conversion->device, Py_NewRef(PyTuple_GET_ITEM(placed, 0)));
     const int moves = PyTuple_GET_ITEM(placed, 1) == Py_True;
@@ -44,9 +41,26 @@ static PlanStatus plan_unreadable(PyObject *x, const Request *request) {
     return planned;
 }
 
+// Whether any tensor of the target's own meets the request, so that it need not be read.
+static bool asks_only_for_target(const Request *request) {
+    return request->copy != YES && request->writable == UNSET && !request->dtype &&
+           !request->stream && !request->contiguous && !request->explains;
+}
+
+static int is_on_device(PyObject *x, const Target *target) {
+    if (!target->device) return true;
+    PyObject *placed = target_place(target, x);
+    const int stays = placed ? PyTuple_GET_ITEM(placed, 1) != Py_True : -1;
+    Py_XDECREF(placed);
+    return stays;
+}
+
 PlanStatus conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
                            const Request *request) {
     const bool is_native = reader->adapter == request->target->adapter;
+    const int stays =
+        is_native && asks_only_for_target(request) ? is_on_device(x, request->target) : false;
+    if (stays) return stays < 0 ? PLAN_FAILED : PLAN_ALREADY_THERE;
     if (reader_read(reader, x, &conversion->source, request) < 0)
         return is_native ? plan_unreadable(x, request) : PLAN_FAILED;
 
@@ -71,22 +85,6 @@ void conversion_end(Conversion *conversion, bool used) {
     Py_XDECREF(conversion->device);
 }
 
-static PyObject *wrap_memory(const Route *route, const sw_view *view, Owner *owner,
-                             PyObject *stream) {
-    switch (route->handover.protocol) {
-    case PROTOCOL_NDARRAY:
-        return ndarray_new(view, route->handover.descriptor, owner,
-                           access_allows_writes(route->access));
-    case PROTOCOL_EXCHANGE_API: return export_through(route->handover.api, view, owner);
-    case PROTOCOL_CAPSULE: {
-        sw_view labelled = *view;
-        labelled.dtype = route->handover.label;
-        return export_capsule(&labelled, owner, false, 0);
-    }
-    default: return tensor_new(view, owner, route->access, stream);
-    }
-}
-
 // The stream that will use the result: the caller's, else the target's, else `otherwise`.
 static PyObject *stream_of_result(const Conversion *conversion, int device, PyObject *otherwise) {
     const Route *route = conversion->route;
@@ -100,11 +98,6 @@ static PyObject *stream_of_result(const Conversion *conversion, int device, PyOb
         return PyLong_FromVoidPtr(stream);
     if (!PyErr_Occurred()) PyErr_SetString(PyExc_BufferError, "it names no current stream");
     return NULL;
-}
-
-static PyObject *finished(const Conversion *conversion, PyObject *wrapped) {
-    PyObject *arguments[] = {wrapped, or_none(conversion->device)};
-    return PyObject_Vectorcall(conversion->route->handover.finish, arguments, 2, NULL);
 }
 
 // `ready_on` is the stream on which CUDA memory holds its values. `x` is NULL for a copy.
@@ -122,10 +115,11 @@ static PyObject *hand_over(const Conversion *conversion, PyObject *x, const sw_v
         if (recorded < 0) Py_CLEAR(held);
         if (!recorded) Py_SETREF(held, share_with_stream(view, held, ready_on, stream));
     }
-    PyObject *result = held ? wrap_memory(route, view, held, stream) : NULL;
+    PyObject *result =
+        held ? handover_run(&route->handover, view, held, route->access, stream, conversion->device)
+             : NULL;
     Py_XDECREF(held);
     Py_XDECREF(stream);
-    if (result && route->handover.finish) Py_SETREF(result, finished(conversion, result));
     if (result && route->handover.result_reader &&
         reader_tag(route->handover.result_reader, result, owner, returning) < 0)
         Py_CLEAR(result);
@@ -145,7 +139,7 @@ static PyObject *share(Conversion *conversion, PyObject *x) {
     Source *source = &conversion->source;
     if (report_copy(conversion) < 0) return NULL;
     if (conversion->route->handover.protocol == PROTOCOL_NONE) {
-        PyObject *result = finished(conversion, x);
+        PyObject *result = handover_finish(&conversion->route->handover, x, conversion->device);
         return result ? result : reword_failure("rejected", conversion->route->decision);
     }
     // From here the target may hold the memory, so a bare capsule cannot be handed back.

@@ -50,6 +50,9 @@ typedef enum {
     PROTOCOL_NDARRAY,
     PROTOCOL_BUFFER,
     PROTOCOL_EXCHANGE_API,
+    PROTOCOL_DLPACK,     // the two methods
+    PROTOCOL_ATTRIBUTES, // an address, a shape and strides
+    PROTOCOL_ARROW,      // its C data interface
 } Protocol;
 
 // What a route does with its source.

@@ -1,5 +1,7 @@
 // The entry points of strideway._core.
+#include "adopters.h"
 #include "batch.h"
+#include "memo.h"
 #include "convert.h"
 #include "hooks.h"
 #include "host_copy.h"
@@ -237,8 +239,9 @@ static PyObject *dtype_table(void) {
 
 static int fill(PyObject *module) {
     home_interpreter = PyInterpreterState_GetID(PyInterpreterState_Get());
-    PyTypeObject *types[] = {&ReaderType,        &RouteType, &TargetType,
-                             &PlannedTensorType, &WalkType,  &BatchType};
+    PyTypeObject *types[] = {&ReaderType,    &IntakeType, &MemoType,   &CallType,
+                             &PrototypeType, &RouteType,  &TargetType, &PlannedTensorType,
+                             &WalkType,      &BatchType};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0) return -1;
     }

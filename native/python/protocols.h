@@ -11,5 +11,13 @@ int read_exchange_unowned(Source *source, PyObject *object, const sw_dl_api *api
 int read_buffer(Source *source, PyObject *object);
 int read_ndarray(Source *source, PyObject *array);
 
+// Calls `__dlpack__`, unless `__dlpack_device__` names any device but the CPU. A legacy producer
+// takes no `max_version`.
+Outcome read_dlpack_on_host(Source *source, PyObject *producer, bool is_legacy);
+int dlpack_reader_start(void);
+
+// Py_DECREF, for what may be a capsule whose destructor would wipe out a pending exception.
+void drop_amid_error(PyObject *object);
+
 // The table that speaks our major version. NULL, with no exception, if there is none.
 const sw_dl_api *exchange_api_from(PyObject *capsule);

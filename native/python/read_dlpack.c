@@ -81,6 +81,67 @@ int read_produced_capsule(Source *source, PyObject *capsule, PyObject *producer)
     return read_owned(source);
 }
 
+void drop_amid_error(PyObject *object) {
+    PyObject *error = PyCapsule_CheckExact(object) ? PyErr_GetRaisedException() : NULL;
+    Py_DECREF(object);
+    if (error) PyErr_SetRaisedException(error);
+}
+
+static PyObject *export_name, *device_name, *version_keyword, *version;
+
+int dlpack_reader_start(void) {
+    export_name = PyUnicode_InternFromString("__dlpack__");
+    device_name = PyUnicode_InternFromString("__dlpack_device__");
+    version_keyword = Py_BuildValue("(N)", PyUnicode_InternFromString("max_version"));
+    version = Py_BuildValue("(ii)", SW_DL_MAJOR, SW_DL_MINOR);
+    return export_name && device_name && version_keyword && version ? 0 : -1;
+}
+
+static Outcome check_is_on_host(PyObject *producer) {
+    PyObject *pair = PyObject_CallMethodNoArgs(producer, device_name);
+    if (!pair) return READ_FAILED;
+    int overflow;
+    const bool is_on_host =
+        PyTuple_Check(pair) && PyTuple_GET_SIZE(pair) == 2 &&
+        PyLong_Check(PyTuple_GET_ITEM(pair, 0)) &&
+        PyLong_AsLongAndOverflow(PyTuple_GET_ITEM(pair, 0), &overflow) == SW_DL_CPU &&
+        (PyLong_Check(PyTuple_GET_ITEM(pair, 1)) || PyTuple_GET_ITEM(pair, 1) == Py_None);
+    Py_DECREF(pair);
+    return is_on_host ? READ_DONE : READ_DECLINED;
+}
+
+static PyObject *call_export(PyObject *producer, bool is_legacy) {
+    if (!is_legacy) {
+        PyObject *arguments[] = {producer, version};
+        PyObject *capsule = PyObject_VectorcallMethod(export_name, arguments, 1, version_keyword);
+        if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) return capsule;
+        PyErr_Clear();
+    }
+    return PyObject_CallMethodNoArgs(producer, export_name);
+}
+
+// Not every producer can export twice, so nothing is left to Python once this one has been asked.
+Outcome read_dlpack_on_host(Source *source, PyObject *producer, bool is_legacy) {
+    const Outcome placed = check_is_on_host(producer);
+    if (placed != READ_DONE) return placed;
+    PyObject *capsule = call_export(producer, is_legacy);
+    if (!capsule) return reword_failure("export_failed", producer), READ_REFUSED;
+
+    Outcome outcome = READ_REFUSED;
+    const sw_dl_device *found = &source->view.device;
+    if (!PyCapsule_CheckExact(capsule) || exchange_api_from(capsule))
+        raise_returned(CALL_HOOK("not_a_capsule", "OO", producer, capsule));
+    else if (read_produced_capsule(source, capsule, producer) < 0)
+        outcome = READ_REFUSED;
+    else if (found->device_type != SW_DL_CPU)
+        raise_returned(CALL_HOOK("misplaced", "O(ii)(ii)", producer, SW_DL_CPU, 0,
+                                 found->device_type, found->device_id));
+    else
+        outcome = READ_DONE;
+    drop_amid_error(capsule);
+    return outcome;
+}
+
 static int own_managed(Source *source, sw_dl_versioned *managed) {
     if (!(source->owner = owner_new(NULL))) {
         PyObject *error = PyErr_GetRaisedException();

@@ -1,27 +1,17 @@
-// How to read one Python type: a fast protocol and its guards, as data, and a fallback in Python.
+// How to read one Python type: an intake, which C carries out, and a fallback in Python.
 #pragma once
 
+#include "intake.h"
 #include "request.h"
 #include "protocols.h"
-
-enum { MAX_GUARDS = 8 };
-
-// The fields of a Guard, which adapter.py describes.
-typedef struct {
-    PyObject *question, *arguments, *expected;
-    unsigned dtypes; // a bit for each dtype that needs the guard
-} Guard;
 
 typedef struct {
     PyObject_HEAD
     PyObject *arguments; // keeps everything below alive
     PyObject *adapter;   // None, unless the type is that framework's tensor
-    Protocol protocol;
-    const sw_dl_api *api;
-    PyObject *fallback; // gives a Tensor, when the protocol fails or a guard does not pass
-    PyObject *look;     // takes the place of both for `explain`, if they would change the tensor
-    int guard_count;
-    Guard guards[MAX_GUARDS];
+    PyObject *intake;    // an Intake, None, or a Memo that gives either
+    PyObject *fallback;  // gives a Tensor, when the intake does not
+    PyObject *look;      // takes the place of both for `explain`, if they would change the tensor
     // The fields of a Storage; NULL if the tensor itself holds its memory.
     PyObject *storage, *storage_address, *storage_size;
     int immutable, tagged;

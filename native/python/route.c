@@ -198,19 +198,6 @@ PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)
     Py_RETURN_NONE;
 }
 
-static int parse_handover(Handover *handover, PyObject *record) {
-    *handover = (Handover){
-        .protocol = (Protocol)integer_field_of(record, "protocol"),
-        .descriptor = field_of(record, "descriptor"),
-        .api = exchange_api_from(or_none(field_of(record, "api"))),
-        .label = (sw_dtype)((unsigned long)integer_field_of(record, "label") % SW_DTYPE_COUNT),
-        .finish = field_of(record, "finish"),
-        .current_stream = field_of(record, "current_stream"),
-        .result_reader = (Reader *)field_of(record, "result_reader"),
-    };
-    return PyErr_Occurred() ? -1 : 0;
-}
-
 static PyObject *route_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
         "decision",         "step",     "dtype",           "access", "alignment", "ties",
@@ -227,7 +214,7 @@ static PyObject *route_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());
-    if (!self->arguments || (handover && parse_handover(&self->handover, handover) < 0) ||
+    if (!self->arguments || (handover && handover_parse(&self->handover, handover) < 0) ||
         (tail && (self->tail_ndim = parse_extents(tail, "tail", self->tail)) < 0))
         goto failed;
     self->copier = copier == Py_None ? NULL : copier;
@@ -238,6 +225,7 @@ failed:
 }
 
 static void route_dealloc(PyObject *self) {
+    handover_clear(&((Route *)self)->handover);
     Py_XDECREF(((Route *)self)->arguments);
     Py_TYPE(self)->tp_free(self);
 }

@@ -1,19 +1,8 @@
 // The planner's decision in the form that C carries out, and the cache that keeps it.
 #pragma once
 
-#include "reader.h"
+#include "handover.h"
 #include "request.h"
-
-// The fields of a Handover, which backend.py describes.
-typedef struct {
-    Protocol protocol;
-    PyObject *descriptor;
-    const sw_dl_api *api;
-    sw_dtype label;
-    PyObject *finish;
-    PyObject *current_stream;
-    Reader *result_reader;
-} Handover;
 
 typedef struct Route {
     PyObject_HEAD

@@ -1,6 +1,7 @@
 #include "source.h"
 
 #include "export.h"
+#include "hooks.h"
 
 void source_init(Source *source) {
     source->view.shape = source->extents;
@@ -49,6 +50,19 @@ int source_keep(Source *source, PyObject *base) {
     if (!source->owner) return -1;
     owner_set_range(source->owner, &source->view, access_allows_writes(source->access));
     return 0;
+}
+
+int source_append_item(Source *source, const Item *item) {
+    sw_view *view = &source->view;
+    sw_error error;
+    if (!sw_check_rank(view->ndim + item->ndim, &error)) return raise_error(&error);
+    for (int axis = 0; axis < item->ndim; axis++, view->ndim++) {
+        view->shape[view->ndim] = item->shape[axis];
+        view->strides[view->ndim] = item->strides[axis];
+    }
+    view->dtype = item->dtype;
+    source->element = Py_XNewRef(item->element);
+    return sw_view_validate(view, true, &error) ? 0 : raise_error(&error);
 }
 
 PyObject *tensor_from_source(const Source *source) {

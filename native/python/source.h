@@ -19,10 +19,24 @@ typedef struct {
     int64_t extents[2 * SW_MAX_RANK];
 } Source;
 
+// The fields of an Item, which guards.py describes.
+typedef struct {
+    sw_dtype dtype;
+    int ndim;
+    int64_t shape[SW_MAX_RANK], strides[SW_MAX_RANK];
+    PyObject *element;
+} Item;
+
+// The two below 0 have an exception set. Python may try where C has declined or failed.
+typedef enum { READ_REFUSED = -2, READ_FAILED, READ_DONE, READ_DECLINED } Outcome;
+
 void source_init(Source *source);
 
 // Lets go of everything. A bare capsule stays consumed only if `used`.
 void source_clear(Source *source, bool used);
+
+// Adds an item's axes to those of the view, and validates it.
+int source_append_item(Source *source, const Item *item);
 
 // Gives a validated source an owner that holds `base`.
 int source_keep(Source *source, PyObject *base);

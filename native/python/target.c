@@ -3,38 +3,66 @@
 #include <structmember.h>
 
 #include "hooks.h"
+#include "memo.h"
 
-static PyObject *targets; // by the way that they were spelled: `to`, or (to, device)
+static PyObject *targets;  // by the way that they were spelled: `to`, or a tuple with `device`
+static PyObject *examples; // by the type of an example tensor: a Target, or a Memo that gives one
 
 int targets_start(void) {
-    return (targets = PyDict_New()) ? 0 : -1;
+    return (targets = PyDict_New()) && (examples = PyDict_New()) ? 0 : -1;
 }
 
 void targets_forget(void) {
     PyDict_Clear(targets);
+    PyDict_Clear(examples);
 }
 
-// Only names are cached. An example tensor supplies the device too, so it is looked at each time.
+static Target *target_of_example(PyObject *example) {
+    PyObject *type = (PyObject *)Py_TYPE(example), *known;
+    if (PyDict_GetItemRef(examples, type, &known) == 0)
+        known = cache_add(examples, type, CALL_HOOK("memoise_example", "(O)", example));
+    return (Target *)recall(known, example);
+}
+
 Target *target_for(PyObject *to, PyObject *device) {
-    const bool is_named = PyUnicode_CheckExact(to) || PyModule_Check(to);
-    if (!is_named || (device && !PyUnicode_CheckExact(device)))
-        return (Target *)CALL_HOOK("find_target", "OO", to, or_none(device));
-    PyObject *key = device ? PyTuple_Pack(2, to, device) : Py_NewRef(to), *target = NULL;
-    if (key && PyDict_GetItemRef(targets, key, &target) == 0)
-        target = cache_add(targets, key, CALL_HOOK("find_target", "OO", to, or_none(device)));
+    const bool is_named = PyUnicode_Check(to) || PyType_Check(to) || PyModule_Check(to);
+    if (!is_named && !device) return target_of_example(to);
+
+    // Beside a device, only the type of an example counts.
+    PyObject *key = !device    ? Py_NewRef(to)
+                    : is_named ? PyTuple_Pack(3, to, Py_TYPE(device), device)
+                               : PyTuple_Pack(4, Py_None, Py_TYPE(to), Py_TYPE(device), device);
+    PyObject *target = NULL;
+    const int found = key ? PyDict_GetItemRef(targets, key, &target) : -1;
+    if (found == 0 || (found < 0 && key && failure_pending())) { // the device is not hashable
+        PyErr_Clear();
+        target = CALL_HOOK("find_target", "OO", to, or_none(device));
+        if (found == 0 && target && ((Target *)target)->is_reusable)
+            target = cache_add(targets, key, target);
+    }
     Py_XDECREF(key);
     return (Target *)target;
 }
 
+PyObject *target_place(const Target *target, PyObject *x) {
+    PyObject *type = (PyObject *)Py_TYPE(x), *known;
+    if (PyDict_GetItemRef(target->places, type, &known) == 0)
+        known = cache_add(
+            target->places, type,
+            CALL_HOOK("memoise_place", "OOO", x, target->adapter, or_none(target->device)));
+    return recall(known, x);
+}
+
 static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"adapter",       "setting", "has_host_devices", "device",
-                            "dlpack_device", "restore", "has_sharding",     NULL};
+    static char *names[] = {"adapter",      "setting",       "has_host_devices",
+                            "device",       "dlpack_device", "restore",
+                            "has_sharding", "is_reusable",   NULL};
     PyObject *adapter, *setting = Py_None, *device = Py_None, *restore = Py_None;
     sw_dl_device destination = {0, -1};
-    int has_host_devices = false, has_sharding = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|$OpO(ii)Op", names, &adapter, &setting,
-                                     &has_host_devices, &device, &destination.device_type,
-                                     &destination.device_id, &restore, &has_sharding))
+    int has_host_devices = false, has_sharding = false, is_reusable = true;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|$OpO(ii)Opp", names, &adapter,
+                                     &setting, &has_host_devices, &device, &destination.device_type,
+                                     &destination.device_id, &restore, &has_sharding, &is_reusable))
         return NULL;
     Target *self = (Target *)type->tp_alloc(type, 0);
     if (!self) return NULL;
@@ -45,6 +73,8 @@ static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     self->has_host_devices = has_host_devices;
     self->restore = restore == Py_None ? NULL : Py_NewRef(restore);
     self->has_sharding = has_sharding;
+    self->is_reusable = is_reusable;
+    if (!(self->places = PyDict_New())) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -54,6 +84,7 @@ static void target_dealloc(PyObject *object) {
     Py_XDECREF(self->setting);
     Py_XDECREF(self->device);
     Py_XDECREF(self->restore);
+    Py_XDECREF(self->places);
     Py_TYPE(object)->tp_free(object);
 }
 

@@ -12,7 +12,9 @@ typedef struct {
     PyObject *device;         // NULL if none was asked for
     sw_dl_device destination; // `device` as DLPack names it: type 0 for none, number -1 for any
     PyObject *restore;        // see Adapter.restore; may be NULL
+    PyObject *places;         // by the type of a tensor of its own, what `place` said of it
     int has_host_devices, has_sharding;
+    int is_reusable; // an equal `device` means the same
 } Target;
 
 extern PyTypeObject TargetType;
@@ -22,3 +24,6 @@ void targets_forget(void);
 
 // `device` may be NULL.
 Target *target_for(PyObject *to, PyObject *device);
+
+// For a tensor of the target's own, a pair: the result's device, and whether that is a move.
+PyObject *target_place(const Target *target, PyObject *x);

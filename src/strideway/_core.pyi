@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import (
     Any,
     ClassVar,
+    Generic,
     Literal,
     SupportsIndex,
     TypeAlias,
@@ -30,7 +31,8 @@ from typing_extensions import Self, Unpack, disjoint_base
 
 from ._adapter.adapter import Adapter
 from ._adapter.backend import Handover
-from ._adapter.guards import Guard, Storage
+from ._adapter.guards import Guard, Item, Storage
+from ._adapter.memo import Question
 from ._errors import Reason
 from ._model.devices import AnyStream, Device
 from ._model.facts import Element, WantedDType
@@ -87,6 +89,9 @@ class Protocol(IntEnum):
     NDARRAY = ...
     BUFFER = ...
     EXCHANGE_API = ...
+    DLPACK = ...
+    ATTRIBUTES = ...
+    ARROW = ...
 
 class Step(IntEnum):
     RETURN = ...
@@ -145,16 +150,54 @@ class Tensor:
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def __reduce_ex__(self, protocol: SupportsIndex, /) -> tuple[Any, ...]: ...
 
+_Value_co = TypeVar("_Value_co", covariant=True)
+
+# Remembers `compute(x)` by the answer that `x` gives to the question; with None, nothing.
+@final
+class Memo(Generic[_Value_co]):
+    def __new__(
+        cls, question: Question, compute: Callable[[Any], _Value_co | Memo[_Value_co]]
+    ) -> Self: ...
+
+# One way for C to read a tensor.
+@final
+class Intake:
+    def __new__(
+        cls,
+        protocol: Protocol,
+        *,
+        guards: tuple[Guard, ...] = ...,
+        via: Question = ...,  # gives what speaks the protocol; for CAPSULE, one in host memory
+        marks: int = ...,  # that every tensor gets
+        api: object = ...,  # EXCHANGE_API: its capsule
+        is_legacy: bool = ...,  # DLPACK: the producer takes no max_version
+        attributes: tuple[Question, Question, Question] = ...,  # the address, shape and strides
+        export: Callable[[Any, int], object] = ...,  # ARROW: fills the ArrowArray at an address
+        item: Item = ...,  # ATTRIBUTES and ARROW
+    ) -> Self: ...
+
+# A function of one argument, which takes the place of the `...` or `[...]` among those given here.
+@final
+class Call:
+    def __new__(cls, function: Callable[..., Any], /, *arguments: object) -> Self: ...
+    def __call__(self, *argument: Any, **none: Any) -> Any: ...
+
+# Makes an instance without its constructor. Two attributes get a Tensor's address, and the Tensor.
+@final
+class Prototype:
+    def __new__(
+        cls, cls_: type, attributes: dict[str, Any], /, *, address: str, base: str
+    ) -> Self: ...
+    def __call__(self, *tensor: Tensor, **none: Any) -> Any: ...
+
 @final
 class Reader:
     def __new__(
         cls,
         adapter: Adapter | None,
+        intake: Intake | Memo[Intake | None] | None = None,
         *,
-        protocol: Protocol = ...,
-        api: object = ...,  # the capsule of the exchange API
         fallback: Callable[[Any], object] = ...,
-        guards: tuple[Guard, ...] = ...,
         storage: Storage = ...,
         immutable: bool = ...,
         tagged: bool = ...,
@@ -195,6 +238,7 @@ class Target:
         dlpack_device: tuple[int, int] = ...,
         restore: Callable[[Any, Any, Device | None], Any] | None = ...,
         has_sharding: bool = ...,
+        is_reusable: bool = ...,
     ) -> Self: ...
     @property
     def adapter(self) -> Adapter: ...

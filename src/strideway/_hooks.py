@@ -7,8 +7,16 @@ OPT_OUTS = {"torch._dynamo": "disable"}
 
 # By the module that defines them, which is imported when one is first needed.
 _HOOKS = {
+    "_adapter.dlpack": ("export_failed", "misplaced", "not_a_capsule"),
     "_adapter.protocols": ("ANY_READER",),
-    "_convert.options": ("VIEW_TARGET", "find_dtype", "find_flag", "find_target", "place"),
+    "_convert.options": (
+        "VIEW_TARGET",
+        "find_dtype",
+        "find_flag",
+        "find_target",
+        "memoise_example",
+        "memoise_place",
+    ),
     "_convert.registry": ("find_reader",),
     "_convert.routes": ("find_route", "is_already_there"),
     "_convert.trees.dtype_by_path": ("DTypeByPath",),

@@ -186,3 +186,36 @@ def test_a_scalar_is_copied_once_and_only_by_convert(values):
         result = sw.convert(scalar, "numpy")
     assert np.array_equal(result, values[1]) and result.flags.writeable
     assert copies.copied_bytes == result.nbytes and not np.shares_memory(result, values)
+
+
+@pytest.mark.parametrize("count", [1, 7, 8, 9, 63, 64, 65, 1000])
+def test_booleans_are_packed_from_any_bytes(count):
+    stored = np.random.default_rng(count).choice(np.array([0, 0, 1, 2, 128, 255], "uint8"), count)
+    result = sw.convert(stored.view(bool), "pyarrow")
+    result.validate(full=True)
+    assert result.to_pylist() == (stored != 0).tolist()
+
+
+def test_the_c_data_interface_heeds_every_offset_and_null():
+    numbers = pa.array([None, *range(24)], pa.int16())
+    lists = pa.FixedSizeListArray.from_arrays(numbers[1:], 4)
+    expected = np.arange(24, dtype="int16").reshape(6, 4)
+    for _ in range(2):
+        assert np.array_equal(sw.convert(lists[2:5], "numpy", copy=False), expected[2:5])
+        assert np.array_equal(sw.convert(pa.chunked_array([lists[1:]]), "numpy"), expected[1:])
+        assert sw.convert(numbers[3:5], "numpy", copy=False).tolist() == [2, 3]
+        for x in (numbers[:2], pa.FixedSizeListArray.from_arrays(numbers[:4], 2)):
+            with pytest.raises(sw.ConversionError, match="null"):
+                sw.convert(x, "numpy")
+
+
+def test_buffers_take_over_from_a_missing_c_data_interface(monkeypatch):
+    from strideway._frameworks import pyarrow as adapter
+
+    assert adapter._has_c_interface()
+    monkeypatch.setattr(adapter, "_has_c_interface", lambda: False)
+    sw._core.forget_lookups()
+    x = np.arange(6).reshape(2, 3)
+    back = sw.convert(sw.convert(x, "pyarrow"), "numpy")
+    sw._core.forget_lookups()
+    assert np.array_equal(back, x) and np.shares_memory(back, x)

@@ -192,7 +192,7 @@ def adapter():
 
 def test_the_public_route_takes_over_from_a_changed_private_one(adapter, monkeypatch):
     assert adapter._put() is not adapter._put_publicly
-    monkeypatch.setattr(adapter, "_private_put", lambda: lambda array, device: jnp.array(array) + 1)
+    monkeypatch.setattr(adapter, "_private_adopter", lambda *_: lambda array: jnp.array(array) + 1)
     adapter._put.cache_clear()
     _core.forget_routes()
     x = ramp(2, 3)
@@ -256,7 +256,7 @@ def test_a_transfer_guard_takes_it_as_explicit():
 
 
 def test_a_copy_that_jax_makes_to_show_float8_to_numpy_is_owned_up_to():
-    from strideway._frameworks.jax import _read_through_numpy
+    from strideway._frameworks.jax.reading import _read_through_numpy
 
     x = jax.device_put(ramp(4, 16, dtype="float8_e5m2"))
     copying = SimpleNamespace(
@@ -264,3 +264,15 @@ def test_a_copy_that_jax_makes_to_show_float8_to_numpy_is_owned_up_to():
     )
     assert sw.explain(_read_through_numpy(x), "numpy").action == "share"
     assert codes(sw.explain(_read_through_numpy(copying), "numpy")) == ["source-copies"]
+
+
+def test_dlpack_takes_over_from_a_changed_private_export(monkeypatch):
+    from strideway._frameworks.jax import reading
+
+    assert reading._private_export("bfloat16")
+    monkeypatch.setattr(reading, "_private_export", lambda name: None)
+    _core.forget_lookups()
+    x = jnp.arange(4, dtype="bfloat16")
+    result = sw.convert(x, "numpy")
+    _core.forget_lookups()
+    assert address(result) == address(x) and result.tolist() == [0, 1, 2, 3]

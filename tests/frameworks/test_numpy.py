@@ -43,7 +43,10 @@ def test_scalars(target):
     assert sw.view(np.float32(1)).shape == ()
 
 
-@pytest.mark.parametrize("dtype", ["U1", "O", "M8[s]", "i4,f4", "clongdouble"])
+EXTENDED = ["clongdouble"] if np.dtype("clongdouble").itemsize > 16 else []
+
+
+@pytest.mark.parametrize("dtype", ["U1", "O", "M8[s]", "i4,f4", *EXTENDED])
 def test_dtypes_that_cannot_be_exchanged(dtype):
     x = np.zeros(2, dtype)
     assert_refused(x, "strideway", "dtype", "no numeric type")

@@ -129,9 +129,9 @@ def test_a_refused_capsule_does_not_lose_the_error():
 def test_the_constructor_takes_over_from_a_template_that_differs(monkeypatch):
     from strideway._frameworks.warp import host as adapter
 
-    assert adapter._wrap() is adapter._wrap_from_template
-    monkeypatch.setattr(adapter, "_template", lambda *_: {"deleter": None})
-    monkeypatch.setattr(adapter, "_wrap", adapter._wrap.__wrapped__)
+    assert adapter._prototypes_work()
+    monkeypatch.setattr(adapter, "_prototype", lambda *_: lambda tensor: wp.zeros(1, device="cpu"))
+    monkeypatch.setattr(adapter, "_prototypes_work", adapter._prototypes_work.__wrapped__)
     _core.forget_routes()
     result = sw.convert(x := ramp(2, 3).T, "warp")
     _core.forget_routes()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from .._core import Reader
@@ -14,6 +15,7 @@ from .._model.dtypes import DType
 from .._model.facts import Access, Capabilities, WantedDType
 from . import dlpack
 from .backend import NOWHERE, Backend
+from .memo import Question
 
 if TYPE_CHECKING:
     from .sharding import Sharding
@@ -83,6 +85,11 @@ class Adapter:
     def device_of(self, x: Any) -> Device | None:
         """Where one of its tensors is; None if that is not yet settled."""
         return dlpack.device_of(x)
+
+    def placement(self, x: Any) -> Sequence[Question] | None:
+        """The questions whose answers settle `device_of(x)`; None if there are no such."""
+        is_by_dlpack = type(self).device_of is Adapter.device_of
+        return (methodcaller("__dlpack_device__"),) if is_by_dlpack else None
 
     def own_device(self, device: Device) -> Device:
         """Checks that the framework has a device that was asked for, and fills in `native`."""

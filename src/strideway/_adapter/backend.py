@@ -11,21 +11,31 @@ from .._model.devices import AnyStream, Device
 from .._model.dtypes import DType
 from .._model.facts import Capabilities, Element
 
+Adopter = Callable[[Any], Any]
+
 
 class Handover(NamedTuple):
-    """How memory becomes the framework's tensor: C wraps it for `protocol`, and calls `finish`.
+    """How memory becomes the framework's tensor. C wraps it for `protocol`, and passes that to:
 
-    With no protocol, `finish` is given the source itself.
+    1. `adopt`, or the function that `adopter_for` gave for a tensor of the same layout. If those
+       are compiled or the framework's own, a conversion runs no Python of ours.
+    2. `finish`, with the device, if there is no such function or it fails. For ARROW it is given a
+       `Tensor`, and with no protocol the source itself.
+
+    With none of them, the wrapper is the result.
     """
 
     protocol: Protocol
-    finish: Callable[[Any, Device | None], Any] | None = None  # None if the wrapper is the result
+    finish: Callable[[Any, Device | None], Any] | None = None
     result_reader: Reader | None = None  # a tagged one, so that round trips are recognised
     current_stream: Callable[[int], AnyStream] | None = None  # of a CUDA device, by its number
     descriptor: Any = None  # NDARRAY: the NumPy dtype
     api: object = None  # EXCHANGE_API: its capsule
     label: int | None = None  # CAPSULE: the number of the dtype that the legacy capsule states
     wants_legacy: bool = False  # TENSOR: it must give a legacy capsule, even if it is read-only
+    adopt: Adopter | None = None
+    adopter_for: Callable[[Tensor, Device | None], Adopter | None] | None = None
+    context: tuple[Callable[[], object], ...] = ()  # `adopter_for` depends on their very results
 
 
 class Backend(ABC):
@@ -41,25 +51,23 @@ class Backend(ABC):
         raise NotImplementedError
 
 
-class AdoptingBackend(Backend):
-    """For a framework with fixed capabilities, and one function that takes a `Tensor`."""
+class FixedBackend(Backend):
+    """For a framework whose capabilities never change."""
 
-    def __init__(
-        self,
-        capabilities: Capabilities,
-        adopt: Callable[[Tensor], Any],
-        result_reader: Reader | None = None,
-    ) -> None:
-        self._capabilities, self._adopt, self._result_reader = capabilities, adopt, result_reader
+    def __init__(self, capabilities: Capabilities, handover: Callable[[DType], Handover]) -> None:
+        self._capabilities, self._handover = capabilities, handover
 
     def capabilities(self, setting: int) -> Capabilities:
         return self._capabilities
 
     def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover(Protocol.TENSOR, self._finish, self._result_reader, wants_legacy=True)
+        return self._handover(dtype)
 
-    def _finish(self, tensor: Tensor, device: Device | None) -> Any:
-        return self._adopt(tensor)
+
+def adopting(capabilities: Capabilities, adopt: Callable[[Tensor], Any]) -> Backend:
+    """For a framework with one function that takes a `Tensor`."""
+    handover = Handover(Protocol.TENSOR, adopt=adopt, wants_legacy=True)
+    return FixedBackend(capabilities, lambda dtype: handover)
 
 
 class _Nowhere(Backend):

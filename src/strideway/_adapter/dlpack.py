@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from .. import _core
@@ -18,9 +19,11 @@ from .._model.devices import (
 )
 from .._model.dtypes import DType
 from .._model.facts import Access
+from .._process.signals import reraise_interrupt
 
 EXCHANGE_API = "__dlpack_c_exchange_api__"
 _DLPACK_VERSION = (1, 4)
+_VARKEYWORDS = 0x08  # inspect.CO_VARKEYWORDS, without that module's cost
 
 
 def is_capsule(cls: type) -> bool:
@@ -38,6 +41,17 @@ def exchange_api(cls: type) -> object:
     return None
 
 
+def intake(cls: type) -> _core.Intake | None:
+    """Has C call the type's two methods, for a tensor in host memory."""
+    method: Any = getattr(cls, "__dlpack__", None)  # a property may lend out another's method
+    if not (callable(method) and hasattr(cls, "__dlpack_device__")):
+        return None
+    # Only the signature can show that no instance takes a version. One that failed cannot.
+    code = method.__code__ if isinstance(method, FunctionType) else None
+    is_legacy = code and not code.co_flags & _VARKEYWORDS and "max_version" not in code.co_varnames
+    return _core.Intake(_core.Protocol.DLPACK, is_legacy=bool(is_legacy))
+
+
 class PendingExport(NamedTuple):
     """A CUDA tensor whose producer must be told which stream will use it.
 
@@ -53,7 +67,7 @@ class PendingExport(NamedTuple):
         tensor = _core.read_capsule(_export(x, stream=stream.handle or LEGACY_STREAM), x, stream)
         if (found := tensor.__dlpack_device__()) != (CUDA, self.number):
             del tensor  # or the traceback would keep the export alive
-            raise _misplaced(x, (CUDA, self.number), found)
+            raise misplaced(x, (CUDA, self.number), found)
         if self.dtype is None or self.dtype.name == tensor.dtype:
             return tensor
         layout = tensor.ptr, tensor.shape, tensor.strides, self.dtype.number
@@ -62,7 +76,7 @@ class PendingExport(NamedTuple):
         )
 
 
-def _misplaced(x: object, said: tuple[int, int], found: tuple[int, int]) -> ConversionError:
+def misplaced(x: object, said: tuple[int, int], found: tuple[int, int]) -> ConversionError:
     if not hasattr(x, "__dlpack_device__"):
         return bad_producer(x, f"__dlpack_device__ is missing, on '{device_name(*found)}'")
     where = "the CPU" if said[0] == HOST else f"'{device_name(*said)}'"
@@ -77,7 +91,7 @@ def read_dlpack(x: Any) -> _core.Tensor | PendingExport:
     tensor = _core.read_capsule(_export(x), x)
     if (found := tensor.__dlpack_device__())[0] != device[0]:
         del tensor  # or the traceback would keep the export alive
-        raise _misplaced(x, device, found)
+        raise misplaced(x, device, found)
     return tensor
 
 
@@ -88,6 +102,7 @@ def _dlpack_device_of(x: Any) -> tuple[int, int]:
         device_type, number = x.__dlpack_device__()
         return plain_type(int(device_type)), int(number or 0)
     except Exception as error:
+        reraise_interrupt(error)
         raise bad_producer(x, f"__dlpack_device__ failed ({summary_of(error)})", error) from error
 
 
@@ -108,9 +123,17 @@ def _export(x: Any, **keywords: int) -> object:
     except MemoryError:
         raise
     except Exception as error:
-        raise bad_producer(x, f"__dlpack__ failed ({summary_of(error)})", error) from error
+        reraise_interrupt(error)
+        raise export_failed(x, error) from error
     if not is_capsule(type(capsule)) or _core.is_exchange_api(capsule):
-        raise bad_producer(
-            x, f"__dlpack__ returned {type_name(type(capsule))}, not a tensor's capsule"
-        )
+        raise not_a_capsule(x, capsule)
     return capsule
+
+
+def export_failed(x: object, error: Exception) -> ConversionError:
+    return bad_producer(x, f"__dlpack__ failed ({summary_of(error)})", error)
+
+
+def not_a_capsule(x: object, returned: object) -> ConversionError:
+    problem = f"returned {type_name(type(returned))}, not a tensor's capsule"
+    return bad_producer(x, f"__dlpack__ {problem}")

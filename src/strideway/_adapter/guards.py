@@ -1,11 +1,13 @@
-"""The checks that C makes on a tensor that it has read by a protocol. They are data, not code."""
+"""The parts of an `Intake`, by which C reads a tensor. They are data, not code."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from .._model.dtypes import ALL, DType
+from .._model.dtypes import DType
+from .._model.facts import Element
+from .memo import Question
 
 
 def only(dtypes: Iterable[DType]) -> int:
@@ -15,10 +17,10 @@ def only(dtypes: Iterable[DType]) -> int:
 class Guard(NamedTuple):
     """Passes if `question` gives the very object `expected`. If not, the reader's fallback runs."""
 
-    question: object  # a function of the tensor, or a data descriptor of its type
+    question: Question
     expected: object
     arguments: tuple[object, ...] | None = None  # given to `question` in place of the tensor
-    dtypes: int = only(ALL)  # those that need it
+    dtypes: int = 0  # if any, it is asked after the read, and only of those
 
 
 class Storage(NamedTuple):
@@ -27,3 +29,12 @@ class Storage(NamedTuple):
     of: Callable[[Any], Any]  # gives that object
     address: Callable[[Any], int]
     size: Callable[[Any], int]
+
+
+class Item(NamedTuple):
+    """One entry of an array whose protocol gives only the outer axes: a number, or a block."""
+
+    dtype: int
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    element: Element | None = None

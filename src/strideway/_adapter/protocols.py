@@ -6,6 +6,8 @@ from typing import Any
 
 from .. import _core
 from .._errors import ConversionError, refusal, type_name
+from .._process.signals import reraise_interrupt
+from . import dlpack
 from .dlpack import PendingExport, exchange_api, is_capsule, read_dlpack
 from .interfaces import read_cuda_interface, read_interface
 
@@ -14,11 +16,23 @@ _ATTRIBUTES = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
 
 def reader(cls: type) -> _core.Reader | None:
     if is_capsule(cls):
-        return _core.Reader(None, protocol=_core.Protocol.CAPSULE)
+        return _core.Reader(None, _core.Intake(_core.Protocol.CAPSULE))
     if api := exchange_api(cls):
-        return _core.Reader(None, protocol=_core.Protocol.EXCHANGE_API, api=api)
+        return _core.Reader(None, _core.Intake(_core.Protocol.EXCHANGE_API, api=api))
     if any(hasattr(cls, name) for name in _ATTRIBUTES) or _core.has_buffer(cls):
-        return ANY_READER
+        return _core.Reader(None, intake(cls), fallback=read_any)
+    return None
+
+
+def intake(cls: type) -> _core.Intake | None:
+    """The choice that `read_any` would make, where the type alone settles it."""
+    if issubclass(cls, type):
+        return None
+    if hasattr(cls, "__dlpack__"):
+        return dlpack.intake(cls)
+    is_open = cls.__dictoffset__ or hasattr(cls, "__getattr__")  # instances may have more
+    if _core.has_buffer(cls) and not is_open and not hasattr(cls, "__array_interface__"):
+        return _core.Intake(_core.Protocol.BUFFER)
     return None
 
 
@@ -26,7 +40,8 @@ def speaks_a_protocol(x: object) -> bool:
     """For objects whose type says nothing."""
     try:
         return any(getattr(x, name, None) is not None for name in _ATTRIBUTES)
-    except Exception:  # a stranger's __getattr__ may raise anything
+    except Exception as error:  # a stranger's __getattr__ may raise anything
+        reraise_interrupt(error)
         return False
 
 

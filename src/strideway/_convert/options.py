@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from .. import _frameworks
 from .._adapter.adapter import Adapter
-from .._core import Target
+from .._adapter.memo import memoise_by
+from .._core import Memo, Target
 from .._errors import refusal, type_name
 from .._frameworks.strideway import VIEW
 from .._model import dtypes
@@ -38,6 +40,7 @@ def target_of(adapter: Adapter, device: Device | None = None) -> Target:
         dlpack_device=(device.type if device else 0, number),
         restore=adapter.restore,
         has_sharding=device is not None and device.sharding is not None,
+        is_reusable=device is None or device.kind != SEVERAL,  # equal meshes may have other groups
     )
 
 
@@ -105,6 +108,14 @@ def find_target(to: Any, device: Any = None) -> Target:
     return target_of(adapter, None if is_named else adapter.device_of(to))
 
 
+def memoise_example(example: Any) -> Target | Memo[Target]:
+    """The target of any example of this one's type."""
+    adapter = _adapter_of_example(example)
+    if adapter is not registry.adapter_of(type(example)):  # each may name another namespace
+        return Memo(None, find_target)
+    return memoise_by(find_target, adapter.placement, example)
+
+
 def _find_device(device: Any) -> Device:
     if isinstance(device, Device):
         return device
@@ -128,6 +139,11 @@ def place(x: Any, adapter: Adapter, asked: Device | None) -> tuple[Device | None
     numbers = {here.number, asked.number} - {None}
     is_resharded = asked.sharding is not None and asked.sharding != here.sharding
     return asked, here.kind != asked.kind or len(numbers) > 1 or is_resharded
+
+
+def memoise_place(x: Any, adapter: Adapter, asked: Device | None) -> object:
+    """`place`, for any tensor of this one's type."""
+    return memoise_by(partial(place, adapter=adapter, asked=asked), adapter.placement, x)
 
 
 def _is_same_sharding(here: Any, asked: Any) -> bool:

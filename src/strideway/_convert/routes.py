@@ -37,12 +37,16 @@ def needs_gpu_copy(decision: planner.Decision) -> bool:
     return on_gpu and decision.action == "copy" and not decision.reuses_copy
 
 
+def _fills_target(decision: planner.Decision) -> bool:
+    return decision.capabilities.allocates and not decision.reuses_copy
+
+
 def _copier_of(decision: planner.Decision) -> Any:
     """None where the core's own engine makes the copy."""
-    if decision.capabilities.allocates or decision.facts.marks & Mark.IN_PIECES:
+    if _fills_target(decision) or decision.facts.marks & Mark.IN_PIECES:
         from .._copy.pieces import copy, copy_into_target
 
-        return partial(copy_into_target if decision.capabilities.allocates else copy, decision)
+        return partial(copy_into_target if _fills_target(decision) else copy, decision)
     if needs_gpu_copy(decision):
         from .._copy.cuda import copies
 
@@ -84,7 +88,10 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
     if decision.action == "refuse":
         return _core.Route(decision, Step.REFUSE, **checks if decision.forbidden_copy else {})
 
-    handover = target.handover(decision.dtype, decision.element)
+    fills = _fills_target(decision)
+    handover = (
+        Handover(Protocol.NONE) if fills else target.handover(decision.dtype, decision.element)
+    )
     shares = decision.action == "share" or decision.reuses_copy
     hides_read_only = handover.wants_legacy and decision.access is Access.READ_ONLY
     if decision.scans_booleans:
@@ -94,7 +101,7 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
         checks["stream_recorder"] = recorder
     return _core.Route(
         decision,
-        Step.SHARE if shares and not decision.capabilities.allocates else Step.COPY,
+        Step.SHARE if shares and not fills else Step.COPY,
         dtype=decision.dtype.number,
         access=Access.IMMUTABLE if hides_read_only else decision.access,
         alignment=max(decision.capabilities.alignment, decision.dtype.size),

@@ -10,12 +10,13 @@ from typing import Any
 
 from .. import _core
 from .._adapter.adapter import Adapter
-from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
-from .._adapter.protocols import read_any
+from .._adapter.backend import NOWHERE, Backend, adopting
+from .._adapter.protocols import intake, read_any
 from .._errors import refusal, summary_of
 from .._model.devices import HOST, Device
 from .._model.dtypes import BY_NAME, STANDARD
 from .._model.facts import Capabilities, Trait
+from .._process.signals import reraise_interrupt
 
 _ALIGNMENT = 64
 
@@ -28,6 +29,7 @@ def example_from(namespace: Any) -> Any:
     try:
         return namespace.from_dlpack(_sample("float32"))
     except Exception as error:
+        reraise_interrupt(error)
         message = f"{namespace.__name__}.from_dlpack refuses a plain tensor ({summary_of(error)})"
         raise refusal("target", message, "describe the library with sw.register", error) from error
 
@@ -42,7 +44,9 @@ class ArrayApi(Adapter):
         self.native_dtypes = {name: getattr(namespace, name) for name in kept}
 
     def reader(self, cls: type) -> _core.Reader | None:
-        return _core.Reader(self, fallback=read_any) if issubclass(cls, self.types) else None
+        if not issubclass(cls, self.types):
+            return None
+        return _core.Reader(self, intake(cls), fallback=read_any)
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type != HOST:
@@ -54,7 +58,7 @@ class ArrayApi(Adapter):
             copied_layouts=Trait.STRIDED,
             shares=self._shares(),
         )
-        return AdoptingBackend(capabilities, self._namespace.from_dlpack)
+        return adopting(capabilities, self._namespace.from_dlpack)
 
     def device_from(self, device: Any) -> Device | None:
         if type(device) is not type(self._host):
@@ -65,12 +69,16 @@ class ArrayApi(Adapter):
         try:
             result = self._namespace.from_dlpack(_sample(name))
             return bool(result.dtype == getattr(self._namespace, name) and result.shape == (2, 8))
-        except Exception:  # a stranger may refuse in any way
+        except Exception as error:  # a stranger may refuse in any way
+            reraise_interrupt(error)
             return False
 
     def _shares(self) -> bool:
         sample = _sample("float32")
         try:
             return _core.view(self._namespace.from_dlpack(sample)).ptr == sample.ptr
-        except Exception:  # if it cannot be seen to share, a copy is the safe thing to promise
+        except (
+            Exception
+        ) as error:  # if it cannot be seen to share, a copy is the safe thing to promise
+            reraise_interrupt(error)
             return False

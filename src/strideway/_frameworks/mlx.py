@@ -1,12 +1,16 @@
 """MLX.
 
-On Linux its import always copies, and narrows float64 unasked. So it allocates, and Strideway's one
-copy fills that. It is read by the buffer protocol, which gives host memory on every backend.
+On Linux its import always copies, and narrows float64 unasked. So it is given only memory that
+needs no other change. For the rest it allocates, and Strideway's one copy fills that.
+
+It is read by DLPack where that gives host memory, and else by the buffer protocol.
 """
 
 from __future__ import annotations
 
 import copy
+from array import array
+from functools import cache
 from typing import Any
 
 import mlx.core as mx
@@ -19,6 +23,7 @@ from .._model.devices import HOST, Device
 from .._model.dtypes import BY_NAME, STANDARD, DType
 from .._model.facts import Capabilities, Element
 from .._model.views import StridedView
+from .._process.signals import tolerating
 
 _DTYPES = {
     name: getattr(mx, "bool_" if name == "bool" else name)
@@ -40,12 +45,39 @@ def _read(x: Any) -> _core.Tensor:
     return tensor
 
 
+@cache
+def _intake() -> _core.Intake | None:
+    """A capsule holds a handle of its own, and is refused inside a trace."""
+    with tolerating(Exception):
+        if mx.array([1]).__dlpack_device__()[0] == HOST:
+            return _core.Intake(_core.Protocol.CAPSULE, via=mx.array.__dlpack__)
+    return None
+
+
+@cache
+def _copies_capsules() -> bool:
+    """Whether its constructor takes one, keeps the dtype, and has made its copy when it returns."""
+    values = array("d", [1 + 2**-40, 2])
+    with tolerating(Exception):
+        made = mx.array(_core.view(values).__dlpack__(), mx.float64)
+        values[1] = 0
+        return bool(made.tolist() == [1 + 2**-40, 2])
+    return False
+
+
 class _MlxHost(Backend):
     def capabilities(self, setting: int) -> Capabilities:
-        return Capabilities(frozenset(_DTYPES), is_immutable=True, shares=False, allocates=True)
+        return Capabilities(
+            frozenset(_DTYPES),
+            is_immutable=True,
+            shares=False,
+            allocates=True,
+            copies_row_major=_copies_capsules(),
+        )
 
     def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover(_core.Protocol.NONE)
+        adopt = _core.Call(mx.array, ..., _DTYPES[dtype.name])
+        return Handover(_core.Protocol.CAPSULE, adopt=adopt, label=dtype.number)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
         return mx.zeros(shape, _DTYPES[dtype.name], stream=mx.cpu)
@@ -59,7 +91,7 @@ class Mlx(Adapter):
 
     def reader(self, cls: type) -> _core.Reader | None:
         return (
-            _core.Reader(self, fallback=_read, immutable=True)
+            _core.Reader(self, _intake(), fallback=_read, immutable=True)
             if issubclass(cls, mx.array)
             else None
         )
@@ -72,6 +104,9 @@ class Mlx(Adapter):
 
     def device_of(self, x: Any) -> Device | None:
         return Device("cpu")  # its memory is unified
+
+    def placement(self, x: Any) -> tuple[()]:
+        return ()
 
 
 ADAPTER = Mlx()

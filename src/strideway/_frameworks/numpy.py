@@ -16,6 +16,7 @@ import numpy as np
 from .. import _core
 from .._adapter.adapter import Adapter, require_version, wanted_by_name
 from .._adapter.backend import NOWHERE, Backend, Handover
+from .._adapter.guards import Guard
 from .._adapter.masks import refuse_masked
 from .._model import dtypes
 from .._model.devices import HOST, Device
@@ -32,8 +33,9 @@ def _introduce(descriptors: Iterable[np.dtype[Any]]) -> None:
     _core.load_numpy({each.num: dtypes.BY_NAME[each.name].number for each in descriptors})
 
 
-# C has two names for some integer types, and NumPy has a type number for each.
-_introduce((*_STANDARD.values(), *map(np.dtype, "iIlLqQ")))
+# C has two names for some types, such as a long double of 8 bytes, and NumPy a number for each.
+_C_TYPES = tuple(map(np.dtype, "iIlLqQgG"))
+_introduce((*_STANDARD.values(), *(each for each in _C_TYPES if each.name in _STANDARD)))
 
 
 @cache
@@ -112,12 +114,15 @@ class NumPy(Adapter):
 
     def reader(self, cls: type) -> _core.Reader | None:
         if issubclass(cls, np.generic):
-            return _core.Reader(None, fallback=read_scalar)
+            intake = _core.Intake(_core.Protocol.NDARRAY, via=np.array, marks=Mark.COPIED)
+            return _core.Reader(None, intake, fallback=read_scalar)
         if not issubclass(cls, np.ndarray):
             return None
-        if cls is not np.ndarray:
-            return _core.Reader(self, fallback=_read_subclass)
-        return _core.Reader(self, protocol=_core.Protocol.NDARRAY, fallback=read_array)
+        if cls is np.ndarray:
+            return _core.Reader(self, _core.Intake(_core.Protocol.NDARRAY), fallback=read_array)
+        has_no_mask = Guard(_core.Call(getattr, ..., "mask", None), None)
+        intake = _core.Intake(_core.Protocol.NDARRAY, guards=(has_no_mask,))
+        return _core.Reader(self, intake, fallback=_read_subclass)
 
     def new_backend(self, device_type: int) -> Backend:
         return _NumPyHost() if device_type == HOST else NOWHERE
@@ -128,6 +133,9 @@ class NumPy(Adapter):
 
     def device_of(self, x: Any) -> Device | None:
         return Device("cpu")
+
+    def placement(self, x: Any) -> tuple[()]:
+        return ()
 
     def dtype_from(self, spelled: Any) -> WantedDType | None:
         try:

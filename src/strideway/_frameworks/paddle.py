@@ -6,17 +6,23 @@ API skips the checks of its `__dlpack__`. It calls bfloat16 "uint16" in places.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import paddle
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version, wanted_by_name
-from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
+from .._adapter.backend import NOWHERE, Backend, FixedBackend, Handover
+from .._adapter.dlpack import exchange_api
+from .._adapter.guards import Guard
+from .._adapter.memo import Question
 from .._adapter.protocols import read_any
 from .._errors import refusal
 from .._model.devices import HOST, Device
-from .._model.dtypes import STANDARD
+from .._model.dtypes import STANDARD, DType
 from .._model.facts import Capabilities, Trait, WantedDType
 
 require_version("Paddle", paddle.__version__, "3.3")
@@ -45,8 +51,30 @@ def _read(x: Any) -> object:
     return read_any(x.detach())
 
 
-def _adopt(tensor: _core.Tensor) -> Any:
-    return paddle.from_dlpack(tensor.__dlpack__())
+def _intake(cls: Any) -> _core.Intake | None:
+    """On a GPU the stream is left to `__dlpack__`."""
+    api = exchange_api(cls)
+    if not api or not hasattr(cls, "_is_initialized") or not _is_for_the_host_only():
+        return None
+    guards = (
+        Guard(cls.is_dist, False),
+        Guard(cls.is_dense, True),
+        Guard("is_leaf", True),
+        Guard(cls._is_initialized, True),
+    )
+    return _core.Intake(_core.Protocol.EXCHANGE_API, api=api, guards=guards)
+
+
+def _is_for_the_host_only() -> bool:
+    accelerated = paddle.is_compiled_with_cuda() or paddle.is_compiled_with_xpu()
+    return not (accelerated or paddle.device.get_all_custom_device_type())
+
+
+def _handover(reader: _core.Reader | None, dtype: DType) -> Handover:
+    if api := exchange_api(paddle.Tensor):
+        return Handover(_core.Protocol.EXCHANGE_API, result_reader=reader, api=api)
+    adopt = paddle.from_dlpack
+    return Handover(_core.Protocol.CAPSULE, adopt=adopt, result_reader=reader, label=dtype.number)
 
 
 class Paddle(Adapter):
@@ -56,12 +84,12 @@ class Paddle(Adapter):
     def reader(self, cls: type) -> _core.Reader | None:
         if not issubclass(cls, (paddle.Tensor, paddle.pir.Value)):
             return None
-        return _core.Reader(self, fallback=_read, tagged=True)
+        return _core.Reader(self, _intake(cls), fallback=_read, tagged=True)
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type != HOST:
             return NOWHERE
-        return AdoptingBackend(_CAPABILITIES, _adopt, self.reader(paddle.Tensor))
+        return FixedBackend(_CAPABILITIES, partial(_handover, self.reader(paddle.Tensor)))
 
     def dtype_from(self, spelled: Any) -> WantedDType | None:
         return wanted_by_name(spelled.name.lower()) if isinstance(spelled, paddle.dtype) else None
@@ -74,6 +102,12 @@ class Paddle(Adapter):
         if device.is_gpu_place():
             return Device("cuda", device.gpu_device_id())
         return Device("cpu") if device.is_cpu_place() else None
+
+    def device_of(self, x: Any) -> Device | None:
+        return Device("cpu") if _is_for_the_host_only() else super().device_of(x)
+
+    def placement(self, x: Any) -> Sequence[Question] | None:
+        return () if _is_for_the_host_only() else (methodcaller("__dlpack_device__"),)
 
 
 ADAPTER = Paddle()

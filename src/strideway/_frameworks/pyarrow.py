@@ -1,12 +1,13 @@
-"""Arrow, by its buffers and not by DLPack.
+"""Arrow, by its C data interface or its buffers, and not by DLPack.
 
-Its export of a tensor array ignores the child's offset and turns nulls into numbers. Its import
-reads gaps as if there were none, and crashes on rank 0 and on no rows.
+Its DLPack export of a tensor array ignores the child's offset and turns nulls into numbers. Its
+import reads gaps as if there were none, and crashes on rank 0 and on no rows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -15,7 +16,9 @@ import pyarrow as pa
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version, unique_columns
-from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
+from .._adapter.backend import NOWHERE, Adopter, Backend, FixedBackend, Handover
+from .._adapter.guards import Guard, Item
+from .._adapter.memo import memoise
 from .._errors import ConversionError, has_nulls, refusal, unexchangeable
 from .._model import dtypes
 from .._model.devices import HOST, Device
@@ -23,6 +26,7 @@ from .._model.dtypes import STANDARD, DType
 from .._model.facts import Access, Capabilities, Mark, Trait
 from .._model.pieces import Piece, end_to_end
 from .._model.views import Shape, StridedView, row_major_strides
+from .._process.signals import tolerating
 from .numpy import read_scalar
 
 require_version("PyArrow", pa.__version__, "18")
@@ -143,13 +147,60 @@ def _read(x: Any) -> _core.Tensor:
     return _read_scalar(x) if isinstance(x, pa.Scalar) else read_column(x)
 
 
-def _adopt(tensor: _core.Tensor) -> Any:
+def _adopt(tensor: _core.Tensor, device: Device | None) -> Any:
     items, (rows, *row) = _flat_array(tensor), tensor.shape
     if not row:
         return items
     own = pa.fixed_shape_tensor(items.type, row)
     storage = pa.Array.from_buffers(own.storage_type, rows, [None], children=[items])
     return pa.ExtensionArray.from_storage(own, storage)
+
+
+@cache
+def _has_c_interface() -> bool:
+    """The methods that take a struct's address are documented, but their names are private."""
+    with tolerating(Exception):
+        struct, sample = _core.allocate((10,), _DTYPES[pa.int64()].number, 8), pa.array([1, 2])
+        sample._export_to_c(struct.ptr)
+        return bool(pa.Array._import_from_c(struct.ptr, sample.type).equals(sample))
+    return False
+
+
+def _intake(x: Any) -> _core.Intake | None:
+    """For numbers, and for fixed-size lists or tensors of them."""
+    own = x.type
+    is_nested = isinstance(own, pa.FixedShapeTensorType | pa.FixedSizeListType)
+    scalar = own.value_type if is_nested else own
+    is_number = pa.types.is_integer(scalar) or pa.types.is_floating(scalar)
+    if not is_number or not _has_c_interface():
+        return None
+    dtype, row, steps = _row_of(own)
+    item = Item(dtype.number, row, tuple(step * dtype.size for step in steps))
+    guards, via = [Guard("is_cpu", True)], []
+    if isinstance(x, pa.ChunkedArray):
+        guards.append(Guard("num_chunks", 1))
+        via.append(_core.Call(pa.ChunkedArray.chunk, ..., 0))
+    export = pa.Array._export_to_c
+    return _core.Intake(
+        _core.Protocol.ARROW, guards=tuple(guards), via=tuple(via), export=export, item=item
+    )
+
+
+def _intake_by_id(x: Any) -> _core.Intake | _core.Memo[_core.Intake | None] | None:
+    """A whole type is slow to hash, and a number's id says as much."""
+    is_nested = isinstance(x.type, pa.BaseExtensionType | pa.FixedSizeListType)
+    return memoise(_intake, "type") if is_nested else _intake(x)
+
+
+def _importer(tensor: _core.Tensor, device: Device | None) -> Adopter | None:
+    if not tensor.nbytes or not _has_c_interface():
+        return None
+    scalar, row = _TYPES[tensor.dtype], tensor.shape[1:]
+    own = pa.fixed_shape_tensor(scalar, row) if row else scalar
+    return _core.Call(pa.Array._import_from_c, ..., own)
+
+
+_HANDOVER = Handover(_core.Protocol.ARROW, _adopt, adopter_for=_importer)
 
 
 class Arrow(Adapter):
@@ -159,11 +210,16 @@ class Arrow(Adapter):
     native_dtypes = _TYPES
 
     def reader(self, cls: type) -> _core.Reader | None:
-        is_tensor = issubclass(cls, (pa.Array, pa.ChunkedArray, pa.Tensor, pa.Scalar))
-        return _core.Reader(self, fallback=_read) if is_tensor else None
+        if issubclass(cls, (pa.Array, pa.ChunkedArray)):
+            return _core.Reader(self, memoise(_intake_by_id, ("type", "id")), fallback=_read)
+        return (
+            _core.Reader(self, fallback=_read) if issubclass(cls, (pa.Tensor, pa.Scalar)) else None
+        )
 
     def new_backend(self, device_type: int) -> Backend:
-        return AdoptingBackend(_CAPABILITIES, _adopt) if device_type == HOST else NOWHERE
+        return (
+            FixedBackend(_CAPABILITIES, lambda dtype: _HANDOVER) if device_type == HOST else NOWHERE
+        )
 
     def columns(self, table: Any) -> Iterable[tuple[Any, Any]]:
         return unique_columns(table.column_names, table.columns)
@@ -174,6 +230,9 @@ class Arrow(Adapter):
 
     def device_of(self, x: Any) -> Device | None:
         return Device("cpu")
+
+    def placement(self, x: Any) -> tuple[()]:
+        return ()
 
 
 ADAPTER = Arrow()

@@ -3,22 +3,11 @@
 from __future__ import annotations
 
 from .._adapter.adapter import Adapter
-from .._adapter.backend import NOWHERE, Backend, Handover
-from .._core import Protocol, Reader, Tensor
+from .._adapter.backend import NOWHERE, Backend, FixedBackend, Handover
+from .._core import Intake, Protocol, Reader, Tensor
 from .._model.devices import CUDA, HOST
-from .._model.dtypes import BY_NAME, DType
-from .._model.facts import Capabilities, Element
-
-
-class _TensorBackend(Backend):
-    def __init__(self, capabilities: Capabilities) -> None:
-        self._capabilities = capabilities
-
-    def capabilities(self, setting: int) -> Capabilities:
-        return self._capabilities
-
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover(Protocol.TENSOR)
+from .._model.dtypes import BY_NAME
+from .._model.facts import Capabilities
 
 
 class Strideway(Adapter):
@@ -29,10 +18,12 @@ class Strideway(Adapter):
         self._capabilities = capabilities
 
     def reader(self, cls: type) -> Reader | None:
-        return Reader(self, protocol=Protocol.TENSOR) if cls is Tensor else None
+        return Reader(self, Intake(Protocol.TENSOR)) if cls is Tensor else None
 
     def new_backend(self, device_type: int) -> Backend:
-        return _TensorBackend(self._capabilities) if device_type in (HOST, CUDA) else NOWHERE
+        if device_type not in (HOST, CUDA):
+            return NOWHERE
+        return FixedBackend(self._capabilities, lambda dtype: Handover(Protocol.TENSOR))
 
 
 _ANY_LAYOUT = Capabilities(frozenset(BY_NAME), says_read_only=True, takes_loose_booleans=True)

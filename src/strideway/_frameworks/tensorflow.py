@@ -14,11 +14,14 @@ import tensorflow as tf
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version
-from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
+from .._adapter.backend import NOWHERE, Backend, FixedBackend, Handover
+from .._adapter.guards import Guard
+from .._adapter.memo import memoise
 from .._errors import refusal, type_name, unexchangeable
 from .._model.devices import HOST, Device, parse_device
 from .._model.dtypes import STANDARD
 from .._model.facts import Capabilities, Trait
+from .._process.signals import tolerating
 
 require_version("TensorFlow", tf.__version__, "2.16")
 
@@ -77,8 +80,21 @@ def _read(x: Any) -> _core.Tensor:
     )  # its __dlpack__ takes no stream
 
 
-def _adopt(tensor: _core.Tensor) -> Any:
-    return tf.experimental.dlpack.from_dlpack(tensor.__dlpack__())
+def _intake(x: Any) -> _core.Intake | None:
+    """For an eager tensor. It has the private calls that `to_dlpack` and the tapes end in."""
+    if x.dtype.name not in _DTYPES:
+        return None
+    with tolerating(Exception):  # a private entry point can change in any way
+        calls = import_module("tensorflow.python.pywrap_tfe")
+        export, no_tape_records = calls.TFE_ToDlpackCapsule, calls.TFE_Py_TapeSetIsEmpty
+        with tf.init_scope(), tf.device("CPU"):
+            sample = tf.constant([1, 2])
+        with tf.GradientTape():
+            sees_tapes = no_tape_records() is False
+        if sees_tapes and _core.read_capsule(export(sample), sample).ptr == _read(sample).ptr:
+            guard = Guard(no_tape_records, True, arguments=())
+            return _core.Intake(_core.Protocol.CAPSULE, via=export, guards=(guard,))
+    return None
 
 
 class TensorFlow(Adapter):
@@ -90,12 +106,19 @@ class TensorFlow(Adapter):
     def reader(self, cls: type) -> _core.Reader | None:
         if not issubclass(cls, (tf.Tensor, tf.Variable, *_NOT_DENSE)):
             return None
-        return _core.Reader(self, fallback=_read, immutable=True, tagged=True)
+        dtype_number = getattr(cls, "_datatype_enum", None)  # only eager tensors have it
+        intakes = memoise(_intake, dtype_number) if dtype_number else None
+        return _core.Reader(self, intakes, fallback=_read, immutable=True, tagged=True)
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type != HOST:
             return NOWHERE
-        return AdoptingBackend(_CAPABILITIES, _adopt, self.reader(tf.Tensor))
+        handover = Handover(
+            _core.Protocol.CAPSULE,
+            adopt=tf.experimental.dlpack.from_dlpack,
+            result_reader=self.reader(tf.Tensor),
+        )
+        return FixedBackend(_CAPABILITIES, lambda dtype: handover._replace(label=dtype.number))
 
     def device_from(self, device: Any) -> Device | None:
         name = device.name if isinstance(device, tf.config.LogicalDevice) else device
@@ -108,6 +131,9 @@ class TensorFlow(Adapter):
 
     def device_of(self, x: Any) -> Device | None:
         return self.device_from(getattr(x, "device", ""))
+
+    def placement(self, x: Any) -> tuple[str]:
+        return ("device",)
 
 
 ADAPTER = TensorFlow()

@@ -6,10 +6,10 @@ from typing import Any
 
 import tvm_ffi
 
+from .. import _core
 from .._adapter.adapter import Adapter
-from .._adapter.backend import NOWHERE, AdoptingBackend, Backend
-from .._adapter.protocols import read_any
-from .._core import Reader
+from .._adapter.backend import NOWHERE, Backend, adopting
+from .._adapter.protocols import intake, read_any
 from .._model import dtypes
 from .._model.devices import HOST, Device, parse_device
 from .._model.facts import Capabilities, Trait
@@ -24,13 +24,13 @@ class TvmFfi(Adapter):
     name = "tvm_ffi"
     title = "tvm-ffi"
 
-    def reader(self, cls: type) -> Reader | None:
-        return Reader(self, fallback=read_any) if issubclass(cls, tvm_ffi.Tensor) else None
+    def reader(self, cls: type) -> _core.Reader | None:
+        if not issubclass(cls, tvm_ffi.Tensor):
+            return None
+        return _core.Reader(self, intake(cls), fallback=read_any)
 
     def new_backend(self, device_type: int) -> Backend:
-        return (
-            AdoptingBackend(_CAPABILITIES, tvm_ffi.from_dlpack) if device_type == HOST else NOWHERE
-        )
+        return adopting(_CAPABILITIES, tvm_ffi.from_dlpack) if device_type == HOST else NOWHERE
 
     def device_from(self, device: Any) -> Device | None:
         return parse_device(str(device)) if isinstance(device, tvm_ffi.Device) else None

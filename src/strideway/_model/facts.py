@@ -114,6 +114,7 @@ class Capabilities(NamedTuple):
     donates: bool = False  # except that it writes into an array which is donated to it
     shares: bool = True
     allocates: bool = False  # it does not share, and gives memory of its own to be filled
+    copies_row_major: bool = False  # though if nothing need change, its handover can copy
     only_describes: bool = False  # the target of view()
     narrowed: Mapping[str, str] = MappingProxyType({})  # dtypes that a setting takes away
     widen: str = ""  # the statement that gives them back

@@ -82,7 +82,8 @@ def decide(facts: Facts, target: Capabilities) -> Decision:
     is_fit = not obstacles and Trait.STRIDED not in facts.traits and allows_writes(facts.access)
     # On a GPU the target's copy is queued, and a later write could overtake it.
     is_repacked = obstacles == ("target-repacks",) and (facts.device_type == HOST or not facts.copy)
-    reuses_copy = (arrives_copied and is_fit) or is_repacked
+    is_imported = obstacles == ("target-copies",) and _can_import(facts, target)
+    reuses_copy = (arrives_copied and is_fit) or is_repacked or is_imported
     keeps_bytes = (shares or reuses_copy) and not target.takes_loose_booleans
     may_be_loose = (
         facts.dtype.kind == "b"
@@ -121,6 +122,12 @@ def is_already_there(facts: Facts, target: Capabilities) -> bool:
     if facts.writable:
         return allows_writes(facts.access) and not facts.traits & _ALIASED
     return not (target.says_read_only and allows_writes(facts.access))
+
+
+def _can_import(facts: Facts, target: Capabilities) -> bool:
+    """Whether the copy that the target makes is all that is needed."""
+    is_plain = not (facts.traits or facts.marks & Mark.UNAPPLIED) and facts.device_type == HOST
+    return target.copies_row_major and is_plain and facts.alignment >= facts.dtype.size
 
 
 def _lacks_streams(facts: Facts) -> bool:

@@ -9,6 +9,7 @@ import jax
 
 from ..._errors import refusal
 from ..._model.devices import SEVERAL, Device
+from ..._process.signals import reraise_interrupt
 
 
 # JAX caches its lists of devices, and makes new ones in `clear_backends`. So no device is kept here
@@ -26,7 +27,8 @@ def gpus() -> dict[int, Any]:
 def _gpus_beside(first_device: Any) -> dict[int, Any]:
     try:
         return {device.local_hardware_id: device for device in jax.local_devices(backend="gpu")}
-    except RuntimeError:
+    except RuntimeError as error:
+        reraise_interrupt(error)
         return {}
 
 

@@ -10,18 +10,19 @@ What it would silently copy, narrow or misread, the capabilities keep from it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ... import _core
-from ..._adapter.backend import Backend, Handover
+from ..._adapter.backend import Adopter, Backend, Handover
 from ..._model import dtypes
 from ..._model.devices import Device
 from ..._model.dtypes import NARROWED, DType
 from ..._model.facts import Capabilities, Element, Trait
+from ..._process.signals import reraise_interrupt, tolerating
 from .. import numpy as numpy_adapter
 from .devices import cpu_numbered, default_device
 
@@ -58,22 +59,24 @@ def _put_publicly(array: Any, device: Device | None) -> Any:
         return jax.device_put(array, native if committed else None)
 
 
-def _private_put() -> Callable[[Any, Device | None], Any]:
-    """The call that `device_put` ends in, less the 50 microseconds that lead up to it."""
+def _private_adopter(tensor: _core.Tensor, device: Device | None) -> Adopter:
+    """The call that `device_put` ends in, less the 50 microseconds that lead up to it.
+
+    It fails under a transfer guard, which lets only `device_put` through.
+    """
     from jax._src.lib import xla_client
 
-    batched_device_put = xla_client.batched_device_put
-    aval_of = lru_cache(maxsize=4096)(jax.core.ShapedArray)
+    sharding, devices, committed = _placement(device)
+    aval = jax.core.ShapedArray(tensor.shape, numpy_adapter.DESCRIPTORS[tensor.dtype])
+    return _core.Call(xla_client.batched_device_put, aval, sharding, [...], devices, committed)
 
-    def put(array: Any, device: Device | None) -> Any:
-        sharding, devices, committed = _placement(device)
-        aval = aval_of(array.shape, array.dtype)
-        try:
-            return batched_device_put(aval, sharding, [array], devices, committed)
-        except RuntimeError:  # as under a transfer guard, which lets only device_put through
-            return _put_publicly(array, device)
 
-    return put
+def _put_privately(array: Any, device: Device | None) -> Any:
+    try:
+        return _private_adopter(_core.view(array), device)(array)
+    except RuntimeError as error:
+        reraise_interrupt(error)
+        return _put_publicly(array, device)
 
 
 def _sample(offset: int, name: str = "uint8") -> Any:
@@ -93,12 +96,9 @@ def _behaviour(put: Callable[[Any, Device | None], Any]) -> tuple[Any, ...]:
 
 @cache
 def _put() -> Callable[[Any, Device | None], Any]:
-    try:
-        put = _private_put()
-        if _behaviour(put) == _behaviour(_put_publicly):
-            return put
-    except Exception:  # a private entry point can change in any way
-        pass
+    with tolerating(Exception):  # a private entry point can change in any way
+        if _behaviour(_put_privately) == _behaviour(_put_publicly):
+            return _put_privately
     return _put_publicly
 
 
@@ -114,7 +114,8 @@ def _takes(dtype: DType) -> bool:
         return False
     try:
         return bool(_put()(_sample(0, dtype.name), None).dtype.name == dtype.name)
-    except (RuntimeError, TypeError, ValueError):
+    except (RuntimeError, TypeError, ValueError) as error:
+        reraise_interrupt(error)
         return False
 
 
@@ -145,7 +146,10 @@ class JaxHost(Backend):
     def handover(self, dtype: DType, element: Element | None) -> Handover:
         return Handover(
             _core.Protocol.NDARRAY,
-            _put(),
+            _put_publicly,
             self._result_reader,
             descriptor=numpy_adapter.DESCRIPTORS[dtype.name],
+            adopter_for=_private_adopter if _put() is _put_privately else None,
+            # `clear_backends` renews the list of devices.
+            context=(jax.local_devices, partial(getattr, jax.config, "jax_default_device")),
         )

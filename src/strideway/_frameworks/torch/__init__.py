@@ -8,6 +8,7 @@ Its import aborts on negative strides and ignores the read-only flag.
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,6 +17,7 @@ from torch.utils.dlpack import from_dlpack
 from ... import _core
 from ..._adapter.adapter import Adapter, require_version
 from ..._adapter.backend import NOWHERE, Backend
+from ..._adapter.memo import Question
 from ..._model.devices import CUDA, HOST, METAL, ONEAPI, ROCM, SEVERAL, Device, plain_kind
 from ..._model.facts import WantedDType
 from . import host
@@ -52,9 +54,7 @@ class Torch(Adapter):
         is_plain = cls in (torch.Tensor, torch.nn.Parameter)
         return _core.Reader(
             self,
-            protocol=_core.Protocol.EXCHANGE_API if is_plain else _core.Protocol.NONE,
-            api=host.EXCHANGE_API,
-            guards=host.GUARDS,
+            host.INTAKE if is_plain else None,
             storage=host.STORAGE,
             fallback=host.read_plain,
             look=host.look_at,
@@ -101,6 +101,11 @@ class Torch(Adapter):
         if _is_distributed(type(x), "tensor", "DTensor"):
             return Device(SEVERAL, native=(x.device_mesh, tuple(x.placements)))
         return self.device_from(x.device)
+
+    def placement(self, x: Any) -> Sequence[Question] | None:
+        if type(x) not in (torch.Tensor, torch.nn.Parameter):
+            return None if _is_distributed(type(x), "tensor", "DTensor") else ("device",)
+        return (torch.Tensor.is_cpu,) if x.is_cpu else (torch.Tensor.is_cpu, torch.Tensor.device)
 
     def sharding(self) -> Sharding:
         from .sharding import TorchSharding

@@ -19,10 +19,10 @@ from ..._adapter.masks import refuse_masked
 from ..._core import Protocol
 from ..._errors import ConversionError, refusal, type_name, unexchangeable
 from ..._model import dtypes
-from ..._model.devices import CUDA, Device
+from ..._model.devices import CUDA
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element, Mark, Trait
-from ..._process.signals import tolerating
+from ..._process.signals import reraise_interrupt, tolerating
 
 # torch.int4 and torch.uint4 are placeholders, with no agreed layout.
 DTYPES = {
@@ -35,7 +35,7 @@ STORAGE = Storage(
     torch.Tensor.untyped_storage, torch.UntypedStorage.data_ptr, torch.UntypedStorage.nbytes
 )
 _FX = getattr(sys.modules.get("torch.fx._symbolic_trace"), "__dict__", {})
-GUARDS = (
+_GUARDS = (
     Guard(torch.Tensor.grad_fn, None),
     Guard(torch.Tensor.is_neg, False),
     Guard(
@@ -49,6 +49,9 @@ GUARDS = (
     else Guard(getattr(torch._C, "_is_torch_function_mode_enabled", object), False, arguments=()),
     Guard(getattr(torch._C, "_is_tracing", torch.jit.is_tracing), False, arguments=()),
     Guard(vars(forward_ad).get, -1, arguments=("_current_level",)),
+)
+INTAKE = (
+    _core.Intake(Protocol.EXCHANGE_API, api=EXCHANGE_API, guards=_GUARDS) if EXCHANGE_API else None
 )
 
 
@@ -129,6 +132,7 @@ def read_plain(
         storage = x.untyped_storage()
         start = address_of(x, storage) if storage.device == x.device else 0
     except (RuntimeError, NotImplementedError) as error:
+        reraise_interrupt(error)
         detail = "it is a wrapper or a symbolic zero, or is inside vmap, grad or compile"
         raise _no_memory(x, detail, error) from error
 
@@ -147,11 +151,7 @@ def read_plain(
     return _core.describe(*layout, base=storage, marks=marks, device=device, stream=stream)
 
 
-def _import(capsule: Any, device: Device | None) -> Any:
-    return from_dlpack(capsule)
-
-
-def _import_bits(dtype: Any, capsule: Any, device: Device | None) -> Any:
+def _import_bits(dtype: Any, capsule: Any) -> Any:
     return from_dlpack(capsule).view(dtype)
 
 
@@ -161,7 +161,8 @@ def _imports(dtype: DType) -> bool:
     label = _core.describe(0, (0,), None, dtype.number)
     try:
         return DTYPES.get(from_dlpack(label.__dlpack__()).dtype) == dtype
-    except (RuntimeError, BufferError):
+    except (RuntimeError, BufferError) as error:
+        reraise_interrupt(error)
         return False
 
 
@@ -214,9 +215,11 @@ class TorchHost(Backend):
     def handover(self, dtype: DType, element: Element | None) -> Handover:
         reader = self._result_reader
         if not dtype.is_standard and not _imports(dtype):
-            finish = partial(_import_bits, getattr(torch, dtype.name))
+            adopt = partial(_import_bits, getattr(torch, dtype.name))
             bits = dtypes.BY_NAME[f"int{8 * dtype.size}"]
-            return Handover(Protocol.CAPSULE, finish, reader, label=bits.number)
+            return Handover(Protocol.CAPSULE, adopt=adopt, result_reader=reader, label=bits.number)
         if EXCHANGE_API:
             return Handover(Protocol.EXCHANGE_API, result_reader=reader, api=EXCHANGE_API)
-        return Handover(Protocol.CAPSULE, _import, reader, label=dtype.number)
+        return Handover(
+            Protocol.CAPSULE, adopt=from_dlpack, result_reader=reader, label=dtype.number
+        )

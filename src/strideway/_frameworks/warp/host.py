@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any
 
 import warp as wp
 
 from ... import _core
-from ..._adapter.backend import Backend, Handover
+from ..._adapter.backend import Adopter, Backend, Handover
+from ..._adapter.guards import Item
 from ..._errors import refusal, type_name, unexchangeable
 from ..._model import dtypes
 from ..._model.devices import CUDA, HOST, Device, Stream
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element, Trait
+from ..._process.signals import tolerating
 
 _SCALARS = {getattr(wp, dtype.name): dtype for dtype in dtypes.ALL if hasattr(wp, dtype.name)}
 
@@ -38,6 +39,18 @@ def translate(native: Any) -> tuple[DType, Element | None, Shape] | None:
 def current_stream(device: Any) -> Stream:
     stream = device.stream
     return Stream(stream.cuda_stream or 0, stream)
+
+
+def intake(x: Any) -> _core.Intake | None:
+    translated = translate(x.dtype)
+    if translated is None or x.device is None or not x.device.is_cpu:
+        return None
+    dtype, element, strides = translated
+    return _core.Intake(
+        _core.Protocol.ATTRIBUTES,
+        attributes=("ptr", "shape", "strides"),
+        item=Item(dtype.number, element.shape if element else (), strides, element),
+    )
 
 
 def read(x: Any) -> _core.Tensor:
@@ -108,37 +121,27 @@ def _wrap_publicly(native: Any, axes: int, tensor: _core.Tensor, device: Device 
     return array
 
 
-@lru_cache(maxsize=4096)
-def _template(*layout: Any) -> dict[str, Any]:
-    return dict(vars(_construct(256, *layout)))
-
-
-def _wrap_from_template(native: Any, axes: int, tensor: _core.Tensor, device: Device | None) -> Any:
+def _prototype(
+    native: Any, axes: int, tensor: _core.Tensor, device: Device | None
+) -> Adopter | None:
     """The constructor takes microseconds to work out attributes that depend on the layout alone."""
-    address, place = tensor.ptr, tensor.__dlpack_device__()
-    if not address:
-        return _wrap_publicly(native, axes, tensor, device)
-    attributes = _template(tensor.shape, tensor.strides, native, axes, place).copy()
-    attributes["ptr"] = address
-    attributes["_strideway_base"] = tensor
-    array = object.__new__(wp.array)
-    array.__dict__ = attributes
-    return array
+    if not tensor.ptr:
+        return None
+    place = tensor.__dlpack_device__()
+    attributes = vars(_construct(256, tensor.shape, tensor.strides, native, axes, place))
+    template = {**attributes, "_strideway_base": None}
+    return _core.Prototype(wp.array, template, address="ptr", base="_strideway_base")
 
 
 @cache
-def _wrap() -> Callable[[Any, int, _core.Tensor, Device | None], Any]:
+def _prototypes_work() -> bool:
     sample = _core.view(memoryview(bytearray(24)).cast("f", (2, 3)))
-    try:
-        fast = vars(_wrap_from_template(wp.float32, 0, sample, None))
-        shares_nothing_mutable = not any(
-            isinstance(each, list | dict | set) for each in fast.values()
-        )
-        if shares_nothing_mutable and fast == vars(_wrap_publicly(wp.float32, 0, sample, None)):
-            return _wrap_from_template
-    except Exception:  # the array's insides can change in any way
-        pass
-    return _wrap_publicly
+    with tolerating(Exception):  # the array's insides can change in any way
+        adopt = _prototype(wp.float32, 0, sample, None)
+        made = vars(adopt(sample)) if adopt else {}
+        is_shallow = not any(isinstance(each, list | dict | set) for each in made.values())
+        return is_shallow and made == vars(_wrap_publicly(wp.float32, 0, sample, None))
+    return False
 
 
 class WarpHost(Backend):
@@ -158,4 +161,9 @@ class WarpHost(Backend):
         native, axes = (
             (element.native, len(element.shape)) if element else (getattr(wp, dtype.name), 0)
         )
-        return Handover(_core.Protocol.TENSOR, partial(_wrap(), native, axes), self._result_reader)
+        return Handover(
+            _core.Protocol.TENSOR,
+            partial(_wrap_publicly, native, axes),
+            self._result_reader,
+            adopter_for=partial(_prototype, native, axes) if _prototypes_work() else None,
+        )

@@ -1,0 +1,156 @@
+#include "intake.h"
+
+#include "arguments.h"
+#include "arrow.h"
+#include "hooks.h"
+#include "memo.h"
+#include "protocols.h"
+
+static Outcome pass(const Guard *guard, PyObject *object) {
+    PyObject *answer =
+        guard->arguments
+            ? PyObject_Vectorcall(guard->question, &PyTuple_GET_ITEM(guard->arguments, 0),
+                                  PyTuple_GET_SIZE(guard->arguments), NULL)
+            : ask(guard->question, object);
+    if (!answer) return READ_FAILED;
+    const bool passes = answer == guard->expected;
+    Py_DECREF(answer);
+    return passes ? READ_DONE : READ_DECLINED;
+}
+
+static int ask_for_extents(PyObject *question, PyObject *object, int64_t *extents) {
+    PyObject *tuple = ask(question, object);
+    const int count = tuple ? parse_extents(tuple, "an attribute", extents) : -1;
+    Py_XDECREF(tuple);
+    return count;
+}
+
+static Outcome read_attributes(Source *source, PyObject *object, const Intake *intake) {
+    sw_view *view = &source->view;
+    PyObject *address = ask(intake->address, object);
+    if (!address) return READ_FAILED;
+    view->data = address == Py_None ? NULL : (char *)PyLong_AsSize_t(address);
+    Py_DECREF(address);
+    if (view->data == (char *)SIZE_MAX) return PyErr_Occurred() ? READ_FAILED : READ_DECLINED;
+    if ((view->ndim = ask_for_extents(intake->shape, object, view->shape)) < 0) return READ_FAILED;
+    const int strides = ask_for_extents(intake->strides, object, view->strides);
+    if (strides != view->ndim) return strides < 0 ? READ_FAILED : READ_DECLINED;
+    return source_append_item(source, &intake->item) < 0 ? READ_FAILED
+                                                         : source_keep(source, object);
+}
+
+// `exposed` is what the intake's `via` made of `object`.
+static Outcome read_by_protocol(const Intake *intake, PyObject *object, PyObject *exposed,
+                                Source *source, bool owns) {
+    switch (intake->protocol) {
+    case PROTOCOL_TENSOR: return read_tensor(source, exposed);
+    case PROTOCOL_NDARRAY: return read_ndarray(source, exposed);
+    case PROTOCOL_BUFFER: return read_buffer(source, exposed);
+    case PROTOCOL_DLPACK: return read_dlpack_on_host(source, exposed, intake->is_legacy);
+    case PROTOCOL_ATTRIBUTES: return read_attributes(source, exposed, intake);
+    case PROTOCOL_ARROW: return read_arrow(source, exposed, intake->export, &intake->item);
+    case PROTOCOL_EXCHANGE_API:
+        if (owns) return read_exchange(source, exposed, intake->api);
+        return intake->api->dltensor_from_py_object_no_sync
+                   ? read_exchange_unowned(source, exposed, intake->api)
+                   : READ_DECLINED;
+    case PROTOCOL_CAPSULE:
+        if (!intake->via) return read_bare_capsule(source, object);
+        if (read_produced_capsule(source, exposed, object) < 0) return READ_FAILED;
+        return source->view.device.device_type == SW_DL_CPU ? READ_DONE
+                                                            : READ_DECLINED; // it has no stream
+    default: return READ_DECLINED;
+    }
+}
+
+Outcome intake_read(const Intake *intake, PyObject *object, Source *source, bool owns) {
+    const Guard *guard = intake->guards;
+    Outcome outcome = READ_DONE;
+    for (; guard < intake->guards + intake->early_guards; guard++) {
+        if ((outcome = pass(guard, object)) != READ_DONE) return outcome;
+    }
+    PyObject *exposed = intake->via ? ask(intake->via, object) : Py_NewRef(object);
+    if (!exposed) return READ_FAILED;
+    outcome = read_by_protocol(intake, object, exposed, source, owns);
+    drop_amid_error(exposed);
+    source->marks |= intake->marks;
+    for (; outcome == READ_DONE && guard < intake->guards + intake->guard_count; guard++) {
+        if (guard->dtypes >> source->view.dtype & 1) outcome = pass(guard, object);
+    }
+    return outcome;
+}
+
+static int parse_guards(Intake *self, PyObject *guards) {
+    if (PyTuple_GET_SIZE(guards) > MAX_GUARDS) {
+        PyErr_Format(PyExc_ValueError, "an intake has at most %d guards", MAX_GUARDS);
+        return -1;
+    }
+    self->guard_count = (int)PyTuple_GET_SIZE(guards);
+    for (int i = 0, late = self->guard_count; i < self->guard_count; i++) {
+        PyObject *record = PyTuple_GET_ITEM(guards, i);
+        const Guard guard = {
+            .question = field_of(record, "question"),
+            .expected = or_none(field_of(record, "expected")),
+            .arguments = field_of(record, "arguments"),
+            .dtypes = (uint64_t)integer_field_of(record, "dtypes"),
+        };
+        self->guards[guard.dtypes ? --late : self->early_guards++] = guard;
+    }
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int parse_item(Item *item, PyObject *record) {
+    PyObject *shape = field_of(record, "shape"), *strides = field_of(record, "strides");
+    item->dtype = (sw_dtype)((unsigned long)integer_field_of(record, "dtype") % SW_DTYPE_COUNT);
+    item->element = field_of(record, "element");
+    if (PyErr_Occurred() || (item->ndim = parse_extents(or_none(shape), "shape", item->shape)) < 0)
+        return -1;
+    return parse_extents(or_none(strides), "strides", item->strides) < 0 ? -1 : 0;
+}
+
+static bool is_complete(const Intake *self, bool has_item) {
+    switch (self->protocol) {
+    case PROTOCOL_EXCHANGE_API: return self->api;
+    case PROTOCOL_ATTRIBUTES: return self->address && has_item;
+    case PROTOCOL_ARROW: return self->export && has_item;
+    default: return true;
+    }
+}
+
+static PyObject *intake_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"protocol",  "guards",     "via",    "marks", "api",
+                            "is_legacy", "attributes", "export", "item",  NULL};
+    Intake *self = (Intake *)type->tp_alloc(type, 0);
+    PyObject *api = Py_None, *guards = NULL, *attributes = NULL, *item = NULL;
+    if (!self || !PyArg_ParseTupleAndKeywords(arguments, keywords, "i|$O!OIOpO!OO", names,
+                                              &self->protocol, &PyTuple_Type, &guards, &self->via,
+                                              &self->marks, &api, &self->is_legacy, &PyTuple_Type,
+                                              &attributes, &self->export, &item))
+        goto failed;
+    self->arguments = keywords ? PyDict_Copy(keywords) : PyDict_New();
+    if (!self->arguments || (guards && parse_guards(self, guards) < 0) ||
+        (item && parse_item(&self->item, item) < 0) ||
+        (attributes && !PyArg_UnpackTuple(attributes, "attributes", 3, 3, &self->address,
+                                          &self->shape, &self->strides)))
+        goto failed;
+    self->api = exchange_api_from(api);
+    if (is_complete(self, item)) return (PyObject *)self;
+    PyErr_SetString(PyExc_ValueError, "this intake lacks a field that its protocol needs");
+failed:
+    Py_XDECREF(self);
+    return NULL;
+}
+
+static void intake_dealloc(PyObject *self) {
+    Py_XDECREF(((Intake *)self)->arguments);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject IntakeType = {
+    STATIC_TYPE,
+    .tp_name = "strideway._core.Intake",
+    .tp_basicsize = sizeof(Intake),
+    .tp_dealloc = intake_dealloc,
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = intake_new,
+};
