@@ -128,7 +128,7 @@ INLINE void transpose_block(char *to, int64_t pitch, const char *from, int64_t a
 #pragma GCC unroll 16
     for (int i = 0; i < n; i++)
         lines[i] = offsets ? load_lanes(from + offsets[i], from + offsets[i + n])
-                           : load_lanes(from + i * across, from + (i + n) * across);
+                           : load_lanes(from + i * across, from + i * across + n * across);
 #pragma GCC unroll 4
     for (int round = 1; round < n; round *= 2) {
 #pragma GCC unroll 8
@@ -155,10 +155,16 @@ INLINE void transpose_sized(char *to, int64_t pitch, const char *from, int64_t a
         if (column > columns - width) column = columns - width;
         for (int64_t row = 0; row < rows; row += height) {
             if (row > rows - height) row = rows - height;
+            char *out = to + row * pitch + column * size;
+            const char *in = from + column * across + row * size;
 #pragma GCC unroll 4
-            for (int64_t part = 0; part < width; part += LANES * height)
-                transpose_block(to + row * pitch + (column + part) * size, pitch,
-                                from + (column + part) * across + row * size, across, NULL, size);
+            for (int64_t part = 0; part < width; part += LANES * height) {
+                // Or the compiler keeps an address for every column, more than it has registers.
+                __asm__("" : "+r"(out), "+r"(in));
+                transpose_block(out, pitch, in, across, NULL, size);
+                out += 16 * LANES;
+                in += LANES * height * across;
+            }
         }
     }
 }
