@@ -1,11 +1,13 @@
 """`decide` by itself: a row for each rule, and what must hold for any facts."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from strideway._core import Purpose
 from strideway._model import dtypes
 from strideway._model.devices import CUDA, HOST, MESH, METAL
 from strideway._model.facts import (
@@ -18,7 +20,7 @@ from strideway._model.facts import (
     WantedDType,
     allows_writes,
 )
-from strideway._plan import wording
+from strideway._plan import wording, writes
 from strideway._plan.planner import decide
 
 SOURCE = SimpleNamespace(name="source", shards=False)
@@ -32,13 +34,14 @@ GAPPED, REVERSED, OVERLAPPING, BROADCAST, SPLIT, WIDE = (
 READ_ONLY, IMMUTABLE, UNSTATED = Access.READ_ONLY, Access.IMMUTABLE, Access.UNSTATED
 
 
-def decision(dtype="float32", cast=None, vector=None, **changes):
+def decision(dtype="float32", cast=None, vector=None, purpose=None, **changes):
     """A plain matrix into a target that takes anything, but for these facts and capabilities."""
     limits = {name: changes.pop(name) for name in list(changes) if name not in Facts._fields}
     limits = {name.removeprefix("needs_"): value for name, value in limits.items()}
     wanted = cast and WantedDType(dtypes.BY_NAME[cast], vector)
     facts = Facts(SOURCE, TARGET, dtypes.BY_NAME[dtype], Access.WRITABLE, ndim=2, wanted=wanted)
-    return decide(facts._replace(**changes), Capabilities(set(dtypes.BY_NAME))._replace(**limits))
+    decider = partial(writes.decide, purpose) if purpose else decide
+    return decider(facts._replace(**changes), Capabilities(set(dtypes.BY_NAME))._replace(**limits))
 
 
 def row(expected, **changes):
@@ -47,6 +50,7 @@ def row(expected, **changes):
 
 
 NARROWS = {"narrowed": dtypes.NARROWED}
+WRITTEN = {"purpose": Purpose.DESTINATION}
 TABLE = [
     row("share"),
     # The target's own tensor
@@ -121,6 +125,19 @@ TABLE = [
     row("share !unstated-access", access=UNSTATED, writable=True),
     row("share !source-may-change", is_immutable=True),
     row("share !donation-writes-source", access=IMMUTABLE, is_immutable=True, donates=True),
+    # The writes of copy_into and stack
+    row("copy copy-into", purpose=Purpose.COPY_INTO, marks=Mark.NEGATED, alignment=1),
+    row("copy stack cast !may-overflow", purpose=Purpose.STACK, cast="int8", max_rank=1),
+    row("copy stack", purpose=Purpose.STACK, target=SHARDING, marks=Mark.DISTRIBUTED),
+    row("refuse autograd", purpose=Purpose.STACK, marks=Mark.IN_GRAPH),
+    row("same", **WRITTEN, traits=REVERSED | SPLIT, marks=Mark.BYTE_SWAPPED, access=UNSTATED),
+    row("refuse destination-immutable", **WRITTEN, access=IMMUTABLE),
+    row("refuse destination-read-only", **WRITTEN, access=READ_ONLY),
+    row("refuse destination-copy", **WRITTEN, marks=Mark.COPIED),
+    row("refuse destination-pieces", **WRITTEN, marks=Mark.DISTRIBUTED),
+    row("refuse destination-overlap", **WRITTEN, traits=BROADCAST),
+    row("refuse destination-lazy", **WRITTEN, marks=Mark.CONJUGATED),
+    row("refuse destination-autograd", **WRITTEN, marks=Mark.IN_GRAPH),
     # What the bytes do not say
     row("refuse autograd", marks=Mark.IN_GRAPH),
     row("copy lazy-negation", marks=Mark.NEGATED),
