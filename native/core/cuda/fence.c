@@ -3,10 +3,12 @@
 #include "fence.h"
 
 #include <stdatomic.h>
+#include <time.h>
 
 #include "../platform.h"
 
 enum {
+    SECOND = 1000000000,
     PAUSE_NANOSECONDS = 100000,
     MOST_PAUSES = 20, // between two polls of the background thread
     MOST_FAILURES = 100,
@@ -25,9 +27,9 @@ static struct watcher {
     pthread_mutex_t lock; // never held during a call of the driver
     pthread_cond_t changed, polled;
     sw_fence *first, *last; // in the order of their numbers
-    bool started, polling, joining;
+    bool started, polling, joining, is_idle, is_join_awaited;
     atomic_bool closed;
-    atomic_int pending, waiters;
+    atomic_int pending;
     atomic_size_t pending_bytes;
     _Atomic uint64_t count, given_up;
     _Atomic uint64_t burst; // fences that are set with no sharing in between have the same
@@ -163,6 +165,7 @@ static uint64_t join_next(uint64_t after) {
         is_in_callback = false;
         sw_cuda_restore(mode);
     }
+    if (!joined) sw_sleep(MOST_PAUSES * PAUSE_NANOSECONDS); // time for its cause to pass
     lock_list();
     for (sw_fence *each = fence; each && each->number <= newest; each = each->next) {
         if (!each->join || !sw_same_stream(each->stream, fence->stream)) continue;
@@ -177,14 +180,27 @@ static uint64_t join_next(uint64_t after) {
     return number;
 }
 
+// Under the lock. It ends early for a thread that is waiting for a join.
+static void pause_for(long nanoseconds) {
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    end.tv_sec += (end.tv_nsec + nanoseconds) / SECOND;
+    end.tv_nsec = (end.tv_nsec + nanoseconds) % SECOND;
+    if (!watcher.is_join_awaited) pthread_cond_timedwait(&watcher.changed, &watcher.lock, &end);
+    watcher.is_join_awaited = false;
+}
+
 static void *watch(void *unused) {
     for (int pauses = 0;; sw_fences_poll()) {
         pthread_mutex_lock(&watcher.lock);
-        for (; !watcher.pending || watcher.closed; pauses = 0)
+        for (; !watcher.pending || watcher.closed; pauses = 0) {
+            watcher.is_idle = true;
             pthread_cond_wait(&watcher.changed, &watcher.lock);
+        }
+        watcher.is_idle = false;
+        pauses += pauses < MOST_PAUSES;
+        pause_for(pauses * PAUSE_NANOSECONDS);
         pthread_mutex_unlock(&watcher.lock);
-        pauses = watcher.waiters ? 1 : pauses + (pauses < MOST_PAUSES);
-        sw_sleep(pauses * PAUSE_NANOSECONDS);
         const uint64_t newest = watcher.count;
         for (uint64_t joined = 0; joined < newest && (joined = join_next(joined));) {
         }
@@ -208,30 +224,36 @@ void sw_fence_set(sw_fence *fence) {
     *(watcher.last ? &watcher.last->next : &watcher.first) = fence;
     watcher.last = fence;
     if (!watcher.started) watcher.started = sw_start_thread(watch, "strideway-cuda");
-    pthread_cond_broadcast(&watcher.changed);
+    if (watcher.is_idle) pthread_cond_broadcast(&watcher.changed);
     pthread_mutex_unlock(&watcher.lock);
+}
+
+// Only the background thread joins, since the caller's may be in any state of the consumer's.
+static bool wait_for_join(sw_error *error) {
+    const bool has_thread = watcher.started;
+    watcher.is_join_awaited = true;
+    pthread_cond_broadcast(&watcher.changed);
+    if (has_thread) pthread_cond_wait(&watcher.polled, &watcher.lock);
+    pthread_mutex_unlock(&watcher.lock);
+    return has_thread || sw_fail_as(error, SW_ERROR_CUDA_DRIVER, "no thread could be started");
 }
 
 // Gives up the list's lock, and waits for one of its fences to pass, or at least to get on.
 static bool wait_for(sw_fence *fence, sw_error *error) {
+    if (fence->join) return wait_for_join(error);
     const sw_cu_event event = fence->event;
-    const bool is_stuck = fence->join && !watcher.started;
     fence->users++;
-    watcher.waiters++;
     pthread_mutex_unlock(&watcher.lock);
 
     sw_stream_state state = SW_STREAM_LIVE;
-    bool waited = event ? sw_event_finish(fence->stream.device, event, error)
-                        : sw_stream_ask(fence->stream, &state, error);
+    const bool waited = event ? sw_event_finish(fence->stream.device, event, error)
+                              : sw_stream_ask(fence->stream, &state, error);
     fence->users--;
     if (waited && state != SW_STREAM_LIVE)
-        waited = sw_fail_as(error, SW_ERROR_GRAPH_CAPTURE,
-                            "a dropped result's stream cannot be waited for while a graph is "
-                            "captured");
-    if (is_stuck) waited = sw_fail_as(error, SW_ERROR_CUDA_DRIVER, "no thread could be started");
-    if (waited && !event) sw_sleep(PAUSE_NANOSECONDS);
+        return sw_fail_as(error, SW_ERROR_GRAPH_CAPTURE,
+                          "a dropped result's stream cannot be waited for while a graph is "
+                          "captured");
     sw_fences_poll();
-    watcher.waiters--;
     return waited;
 }
 
@@ -299,6 +321,7 @@ int sw_fences_pending(void) {
 void sw_fences_close(void) {
     pthread_mutex_lock(&watcher.lock);
     watcher.closed = true;
+    pthread_cond_broadcast(&watcher.polled);
     while (watcher.polling || watcher.joining)
         pthread_cond_wait(&watcher.polled, &watcher.lock);
     pthread_mutex_unlock(&watcher.lock);
