@@ -20,7 +20,7 @@ ORDER = [
     "__init__", "conformance", "_cli", "__main__",
 ]  # fmt: skip
 # These work with the frameworks themselves, and nothing that converts depends on them.
-LEAVES = {"_fill", "_autograd", "transport", "conformance", "_cli"}
+LEAVES = {"_autograd", "transport", "conformance", "_cli"}
 MAY_IMPORT = {
     "numpy": {"numpy", "jax", "cupy", "pyarrow", "pandas"},
     "ml_dtypes": {"numpy"},

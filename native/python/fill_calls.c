@@ -9,6 +9,8 @@
 #include "untraced.h"
 #include "write_plans.h"
 
+#include "../core/platform.h"
+
 static int begin_call(Py_ssize_t count, Py_ssize_t expected) {
     if (count != expected)
         return PyErr_Format(PyExc_TypeError, "takes %zd arguments", expected), -1;
@@ -37,19 +39,28 @@ static PyObject *stack(PyObject *module, PyObject *const *arguments, Py_ssize_t 
 }
 
 static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *items;
+    PyObject *items, *large;
     Packing packing = {0};
-    if (!PyArg_ParseTuple(arguments, "O!i", &PyTuple_Type, &items, &packing.float_bits) ||
-        write_plans_start() < 0)
+    if (!PyArg_ParseTuple(arguments, "O!iO", &PyTuple_Type, &items, &packing.float_bits, &large) ||
+        write_plans_start() < 0 || !(packing.adapters = PySet_New(NULL)))
         return NULL;
-    const bool is_ready = (packing.adapters = PySet_New(NULL)) && (packing.large = PyList_New(0));
-    PyObject *packed = is_ready ? pack_items(&packing, items) : NULL;
+    packing.large = PyList_Check(large) ? large : NULL;
+    PyObject *packed = pack_items(&packing, items);
     if (packed && packed != Py_None)
-        Py_SETREF(packed, PyTuple_Pack(4, packed, packing.adapters,
-                                       packing.has_lists ? Py_True : Py_False, packing.large));
-    Py_XDECREF(packing.adapters);
-    Py_XDECREF(packing.large);
+        Py_SETREF(packed, PyTuple_Pack(3, packed, packing.adapters,
+                                       packing.has_lists ? Py_True : Py_False));
+    Py_DECREF(packing.adapters);
     return packed;
+}
+
+static PyObject *populate(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    if (!Py_IS_TYPE(tensor, &TensorType)) return PyErr_Format(PyExc_TypeError, "expected a Tensor");
+    const sw_view *view = &((Tensor *)tensor)->view;
+    const uintptr_t start = view->low - view->low % sw_page_size();
+    PyThreadState *state = PyEval_SaveThread();
+    if (view->device.device_type == SW_DL_CPU) sw_populate((void *)start, view->high - start);
+    PyEval_RestoreThread(state);
+    Py_RETURN_NONE;
 }
 
 static PyObject *read_each(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -179,6 +190,7 @@ PyMethodDef fill_functions[] = {
     {"fill", AS_METHOD(fill), METH_FASTCALL, NULL},
     {"stack", AS_METHOD(stack), METH_FASTCALL, NULL},
     {"pack", pack, METH_VARARGS, NULL},
+    {"populate", populate, METH_O, NULL},
     {"read_each", read_each, METH_VARARGS, NULL},
     {"all_alike", all_alike, METH_O, NULL},
     {"plan_write", plan_write, METH_VARARGS, NULL},

@@ -61,22 +61,21 @@ static bool needs_no_plan(const Source *source) {
            !source->element;
 }
 
-static bool is_small(const sw_view *column) {
-    const int64_t nbytes = sw_view_nbytes(column);
-    return nbytes <= LARGEST_COLUMN || nbytes / column->shape[0] <= LARGEST_ROW;
-}
-
 // The tensors at one path, as they are read.
 typedef struct {
+    bool may_be_large;
     Tensor *column;
     Row first;
     PyObject *kept; // a tuple of the Tensors that have been read, unless they are small
 } Rows;
 
 static bool start_rows(Rows *rows, Py_ssize_t count, const sw_view *first) {
-    if (first->ndim == SW_MAX_RANK || !(rows->column = new_column(count, first))) return false;
+    const bool is_large = sw_view_nbytes(first) > Py_MAX(LARGEST_ROW, LARGEST_COLUMN / count);
+    if ((is_large && !rows->may_be_large) || first->ndim == SW_MAX_RANK ||
+        !(rows->column = new_column(count, first)))
+        return false;
     first_row(&rows->first, &rows->column->view);
-    return is_small(&rows->column->view) || (rows->kept = PyTuple_New(count));
+    return !is_large || (rows->kept = PyTuple_New(count));
 }
 
 static bool add_row(Rows *rows, Py_ssize_t index, const Source *source) {
@@ -114,8 +113,7 @@ static bool is_numpy_number(PyObject *x) {
 }
 
 static PyObject *pack_tensors(Packing *packing, PyObject *values, Reader *reader) {
-    Rows rows;
-    rows.column = NULL, rows.kept = NULL;
+    Rows rows = {.may_be_large = packing->large};
     bool added = read_row(&rows, values, 0, reader);
     // A scalar's type settles all that reading the first has found.
     const bool are_scalars = is_numpy_number(PyTuple_GET_ITEM(values, 0));

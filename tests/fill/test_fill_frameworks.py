@@ -276,8 +276,8 @@ def test_a_worker_stacks_into_memory_that_is_sent_without_a_copy():
         check(True)
 
         # If the private entry point fails at its first use, the batch is an ordinary one.
-        from strideway._fill import torch as worker
-        worker._shared_tensor = None
+        from strideway._frameworks.torch import workers
+        workers.shared_tensor = None
         check(False)
 
         samples[5]["image"] = np.ones(1, "f")

@@ -65,6 +65,9 @@ class Adapter:
     def hook_allocator(self) -> None:
         """Makes host allocations follow `block_alignment`. May be called many times."""
 
+    def note_write(self, x: Any) -> None:
+        """Called after Strideway has written into one of its tensors."""
+
     def dtype_and_access(self, x: Any) -> tuple[DType, Access]:
         """What can be said of a tensor that could not be read."""
         dtype = getattr(x, "dtype", None)

@@ -46,8 +46,12 @@ class Backend(ABC):
     def handover(self, dtype: DType, element: Element | None) -> Handover:
         """For a dtype that `capabilities` lists."""
 
+    def prefers_own_memory(self) -> bool:
+        """Whether, although it can share, it would soon copy a batch that `empty` did not make."""
+        return False
+
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        """Its own row-major tensor to fill, if `capabilities` says that it `allocates`."""
+        """Its own row-major tensor to fill, if it `allocates` or prefers its own memory."""
         raise NotImplementedError
 
 

@@ -12,7 +12,7 @@ from .._core import Target, Tensor
 from .._model.devices import HOST
 from .._model.views import Shape
 from .._plan.planner import Decision
-from . import gpu, torch
+from . import gpu
 
 
 class Batch(NamedTuple):
@@ -22,11 +22,7 @@ class Batch(NamedTuple):
 
 def gives_the_memory(target: Adapter) -> bool:
     """Whether the target would copy a batch that is in Strideway's own memory."""
-    return _will_be_sent(target) or _allocates(target)
-
-
-def _will_be_sent(target: Adapter) -> bool:
-    return target.name == "torch" and torch.is_in_worker()
+    return _allocates(target) or target.backend(HOST).prefers_own_memory()
 
 
 @cache
@@ -39,18 +35,15 @@ def allocate(
 ) -> Batch:
     if decision.facts.device_type != HOST:
         return Batch(gpu.new_batch(shape, first, decision, target, classes))
-    own, dtype = None, decision.dtype
-    if decision.capabilities.allocates:
+    dtype = decision.dtype
+    if gives_the_memory(target.adapter):
         own = target.adapter.backend(HOST).empty(shape, dtype)
-    elif _will_be_sent(target.adapter):
-        own = torch.sendable_batch(shape, dtype)
-    if own is not None:
         return Batch(_core.read_raw(own), own)
     alignment = max(config.cpu_align, decision.capabilities.alignment, dtype.size)
     return Batch(_core.allocate(shape, dtype.number, alignment))
 
 
-def hand_over(batch: Batch, target: Target, element: Any) -> Any:
+def hand_over(batch: Batch, to: Any, device: Any, element: Any) -> Any:
     """`element` is the framework's vector or matrix dtype, if the batch is to have one."""
     filled = batch.memory if batch.own is None else batch.own
-    return _core.convert(filled, target.adapter.name, dtype=element, device=target.device)
+    return _core.convert(filled, to, dtype=element, device=device)

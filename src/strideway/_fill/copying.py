@@ -10,9 +10,9 @@ from .._core import Purpose, Tensor
 from .._errors import ConversionError, refusal
 from .._model import dtypes
 from . import gpu, paths
+from .adapters import note_writes
 from .job import carry_out
 from .reading import leaves_of, read_destinations, read_sources
-from .torch import note_writes
 from .write import Write, located
 
 

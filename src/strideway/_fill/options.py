@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from functools import lru_cache
 from typing import Any
 
-from .._adapter.adapter import Adapter
 from .._convert import options, registry
 from .._convert.trees import DTypeByPath
 from .._core import Target, Tensor
@@ -18,28 +17,12 @@ from .columns import Column
 from .write import located
 
 _target_named = lru_cache(maxsize=64)(options.find_target)
-_adapter_of = lru_cache(maxsize=256)(registry.adapter_of)
-registry.on_change += [_target_named.cache_clear, _adapter_of.cache_clear]
+registry.on_change.append(_target_named.cache_clear)
 
 
 def find_target(to: Any, device: Any) -> Target:
     is_plain = type(to) is str and device is None
     return _target_named(to) if is_plain else options.find_target(to, device)
-
-
-def framework_among(adapters: Iterable[Adapter | None]) -> str:
-    """The one that a batch of their tensors should have. NumPy gives way to any other."""
-    names = sorted({each.name for each in adapters if each and each.is_target} - {"numpy"})
-    if len(names) > 1:
-        message = f"the items hold tensors of {' and '.join(names)}, and `to` does not choose one"
-        raise refusal("target", message, f'to="{names[0]}"')
-    return names[0] if names else "numpy"
-
-
-def target_for(to: Any, device: Any, columns: list[Column]) -> Target:
-    if to is None:
-        to = framework_among(_adapter_of(cls) for column in columns for cls in column.types)
-    return find_target(to, device)
 
 
 def check_beside_out(to: Any, device: Any, leaves: list[Any]) -> None:

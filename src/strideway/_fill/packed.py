@@ -8,6 +8,7 @@ from .. import _core
 from .._convert.options import find_dtype
 from .._errors import ConversionError
 from . import batch, options
+from .adapters import framework_among
 
 
 def stack(items: tuple[Any, ...], to: Any, dtype: Any, device: Any, out: Any) -> Any:
@@ -21,25 +22,25 @@ def stack(items: tuple[Any, ...], to: Any, dtype: Any, device: Any, out: Any) ->
 
 
 def _into_new(items: tuple[Any, ...], to: Any, dtype: Any, device: Any) -> Any:
+    # A large leaf must be copied only once, so if it is to be cast it takes the general code.
+    large: list[tuple[Any, ...]] | None = [] if dtype is None else None
     packed = None
     if to is None:
-        if (packed := _core.pack(items, 64)) is None:
+        if (packed := _core.pack(items, 64, large)) is None:
             return None
-        to = options.framework_among(packed[1])
+        to = framework_among(packed[1])
     adapter = options.find_target(to, None).adapter
     narrowed = adapter.capabilities().narrowed if adapter.setting else ()
     if packed is None or narrowed:
-        packed = _core.pack(items, _narrowed_floats(dtype) if narrowed else 64)
+        large = None if large is None else []
+        packed = _core.pack(items, _narrowed_floats(dtype) if narrowed else 64, large)
     if packed is None:
         return None
-
-    tree, _, _, large = packed
     if large:
-        is_cast = dtype is not None or any(column.dtype in narrowed for column, _, _ in large)
-        if is_cast or batch.gives_the_memory(adapter):
-            return None  # the general code makes one copy, where this would make two
+        if batch.gives_the_memory(adapter) or any(each.dtype in narrowed for each, *_ in large):
+            return None
         _core.run_writes(large, False)
-    return _core.convert(tree, to, dtype=dtype, device=device)
+    return _core.convert(packed[0], to, dtype=dtype, device=device)
 
 
 def _narrowed_floats(dtype: Any) -> int:
@@ -51,11 +52,8 @@ def _narrowed_floats(dtype: Any) -> int:
 
 
 def _into(items: tuple[Any, ...], out: Any) -> Any:
-    packed = _core.pack(items, 64)
-    if packed is None:
-        return None
-    tree, _, has_lists, large = packed
-    if has_lists or large:
+    tree, _, has_lists = _core.pack(items, 64, None) or (None, None, False)
+    if tree is None or has_lists:
         return None
     _core.fill(out, tree, None)
     return out

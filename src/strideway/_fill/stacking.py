@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .. import _core
 from .._convert.trees import open_node, path_name
 from .._errors import ConversionError, refusal, type_name
 from . import batch, columns, options, packed, paths
+from .adapters import adapter_of, framework_among, note_writes
 from .columns import Column, Kind, Rebuild
 from .job import carry_out
 from .reading import leaves_of, read_destinations
 from .rows import Rows
-from .torch import note_writes
 from .write import Write, located
 
 
@@ -26,8 +25,9 @@ def stack_items(items: Iterable[Any], to: Any, dtype: Any, device: Any, out: Any
     numeric = [column for column in every if column.kind is not Kind.OTHER]
     wanted = options.WantedDTypes(dtype)
     if out is None:
-        batches = _stack_into_new(numeric, options.target_for(to, device, numeric), wanted)
-        return _assemble(every, rebuild, batches)
+        if to is None:
+            to = framework_among(adapter_of(cls) for column in numeric for cls in column.types)
+        return _assemble(every, rebuild, _stack_into_new(numeric, to, device, wanted))
 
     leaves, names = leaves_of(out)
     order = paths.match(names, [column.path for column in numeric], "each item")
@@ -35,7 +35,9 @@ def stack_items(items: Iterable[Any], to: Any, dtype: Any, device: Any, out: Any
     _stack_into([numeric[position] for position in order], leaves, names, wanted)
     if _refill_lists(out, [column for column in every if column.kind is Kind.OTHER]):
         return out
-    return _assemble(every, rebuild, [leaves[order.index(i)] for i in range(len(order))])
+    return _assemble(
+        every, rebuild, [leaves[at] for at in sorted(range(len(order)), key=order.__getitem__)]
+    )
 
 
 def _as_tuple(items: Any) -> tuple[Any, ...]:
@@ -62,8 +64,9 @@ def _assemble(every: list[Column], rebuild: Rebuild, batches: list[Any]) -> Any:
 
 
 def _stack_into_new(
-    numeric: list[Column], target: _core.Target, wanted: options.WantedDTypes
+    numeric: list[Column], to: Any, device: Any, wanted: options.WantedDTypes
 ) -> list[Any]:
+    target = options.find_target(to, device)
     writes: list[Write] = []
     pending = []
     for column in numeric:
@@ -83,7 +86,7 @@ def _stack_into_new(
     results = []
     for path, new, element in pending:
         try:
-            results.append(batch.hand_over(new, target, element))
+            results.append(batch.hand_over(new, to, device, element))
         except ConversionError as error:
             located(error, path)
             raise

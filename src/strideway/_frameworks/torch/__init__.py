@@ -77,6 +77,10 @@ class Torch(Adapter):
 
         return PassThrough(from_dlpack, self.backend(HOST).capabilities)
 
+    def note_write(self, x: Any) -> None:
+        # So that a backward pass which saved the old values raises.
+        torch.autograd.graph.increment_version(x)
+
     def dtype_from(self, spelled: Any) -> WantedDType | None:
         dtype = getattr(torch, spelled, None) if isinstance(spelled, str) else spelled
         return (

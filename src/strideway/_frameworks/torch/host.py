@@ -23,6 +23,7 @@ from ..._model.devices import CUDA
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element, Mark, Trait
 from ..._process.signals import reraise_interrupt, tolerating
+from . import workers
 
 # torch.int4 and torch.uint4 are placeholders, with no agreed layout.
 DTYPES = {
@@ -211,6 +212,12 @@ class TorchHost(Backend):
             takes_loose_booleans=True,
             storage_dtypes=frozenset({"uint16", "uint32", "uint64"}),
         )
+
+    def prefers_own_memory(self) -> bool:
+        return workers.sends_batches()
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        return workers.shared_tensor(shape, dtype)
 
     def handover(self, dtype: DType, element: Element | None) -> Handover:
         reader = self._result_reader
