@@ -355,7 +355,7 @@ def test_the_public_engine_serves_where_the_private_one_differs(monkeypatch):
     assert torch_engine.engine() is torch_engine._directly
     monkeypatch.setattr(torch_engine, "_directly", None)
     public = torch_engine.engine.__wrapped__()
-    monkeypatch.setattr("strideway._autograd.inner.torch_steps.engine", lambda: public)
+    monkeypatch.setattr(torch_engine, "engine", lambda: public)
     assert public is torch_engine._publicly
     assert jax.grad(jax.grad(wrap(lambda x: x**3)))(2.0) == 12
 

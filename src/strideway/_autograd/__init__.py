@@ -20,7 +20,7 @@ def wrap(
     `out_like` gives the results' shapes and dtypes where they cannot be inferred: a tree like the
     result, or a function of the arguments that returns one.
     """
-    from .pairs import decorator_for
+    from .dispatch import decorator_for
 
     decorate = decorator_for(inner, outer, out_like)
     return decorate if fn is None else decorate(fn)

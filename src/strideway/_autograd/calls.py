@@ -15,14 +15,14 @@ from .._core import convert
 from .._errors import ConversionError, refusal, type_name
 from .._model.dtypes import NARROWED
 from .errors import GIVE_OUT_LIKE, NeedsValues
-from .specs import Spec, sample, spec_of
+from .specs import Spec, dummy_values, spec_of
 from .steps import Step, Steps, result_specs
 from .structure import (
-    HELD,
+    NATIVE,
     TENSOR,
     Constant,
-    Hole,
     Path,
+    Placeholder,
     Structure,
     flatten,
     leaves,
@@ -37,8 +37,8 @@ class Inner(ABC):
     title: str
     tensor_types: tuple[type, ...]
     result_types: tuple[type, ...] = ()  # other than those, what the function may return
-    ticket: Spec | None = None  # set where the framework takes the step `Record`
-    batches = False  # it takes the step `Batch`, or raises NeedsLoop
+    replay_state: Spec | None = None  # set where the framework takes the step `Record`
+    vectorises = False  # it takes the step `Batch` faster than a loop, or raises NeedsLoop
     differentiates = True
     lacks_scalars = False  # a tensor of rank 0 has shape (1,) there
 
@@ -47,11 +47,11 @@ class Inner(ABC):
         self.name: str = getattr(fn, "__name__", None) or type(fn).__name__
 
     @abstractmethod
-    def run(self, op: Op, sources: Sequence[Any], *, lent: bool = False) -> list[Any]:
+    def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
         """Takes and gives tensors of any framework. The function keeps no hold on the results.
 
-        `lent` is for a callback, whose sources are valid only until it returns, and which copies
-        the results at once, so that they need not be private.
+        A callback's sources are valid only until it returns. It copies the results at once, so
+        they may be memory that the function still holds.
         """
 
     def check(self, steps: Steps) -> None:  # noqa: B027
@@ -62,7 +62,7 @@ class Inner(ABC):
         if self.outer == "torch":  # where torch.compile can break its graph instead
             raise NeedsValues(f"PyTorch cannot trace {self.name}.\n  fix: {GIVE_OUT_LIKE}")
         try:
-            return [spec_of(each) for each in self.rehearse(call, [sample(x) for x in inputs])]
+            return [spec_of(each) for each in self.dry_run(call, [dummy_values(x) for x in inputs])]
         except ConversionError:
             raise
         except Exception as error:
@@ -73,9 +73,9 @@ class Inner(ABC):
             fix = f"if the values are to blame, {GIVE_OUT_LIKE}"
             raise refusal("out-like", message, fix, error) from error
 
-    def rehearse(self, call: Call, samples: list[Any]) -> list[Any]:
+    def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
         """Runs the function for the shapes of its results, with as few effects as it can."""
-        return self.run(Op(call), samples, lent=True)
+        return self.run(Op(call), dummies, in_callback=True)
 
 
 class Expected(NamedTuple):
@@ -86,12 +86,12 @@ class Expected(NamedTuple):
 class Call:
     """The function, with all of its arguments but the tensors that cross."""
 
-    __slots__ = ("arguments", "expected", "held", "inner", "result", "traced", "versions")
+    __slots__ = ("arguments", "expected", "inner", "native", "result", "traced", "versions")
 
     def __init__(
-        self, inner: Inner, arguments: Structure, held: Sequence[Any], expected: Expected | None
+        self, inner: Inner, arguments: Structure, native: Sequence[Any], expected: Expected | None
     ) -> None:
-        self.inner, self.arguments, self.held, self.expected = inner, arguments, held, expected
+        self.inner, self.arguments, self.native, self.expected = inner, arguments, native, expected
         self.result = expected.structure if expected else None  # else known after the first run
         # A compiled form, which unlike Python code is sure to repeat itself.
         self.traced: Any = None
@@ -102,7 +102,7 @@ class Call:
         if self.arguments is _only_tensors(len(tensors)):
             args, kwargs = tensors, {}
         else:
-            args, kwargs = unflatten(self.arguments, iter(tensors), iter(self.held))
+            args, kwargs = unflatten(self.arguments, iter(tensors), iter(self.native))
         structure, results = self._take_apart(self.inner.fn(*args, **kwargs))
         if self.result is None:
             self.result = structure
@@ -129,7 +129,7 @@ class Call:
             return TENSOR, [returned]
         results: list[Any] = []
 
-        def take(node: Any) -> Hole | None:
+        def take(node: Any) -> Placeholder | None:
             if not isinstance(node, types):
                 return None
             results.append(node)
@@ -186,44 +186,44 @@ def _at(path: Path) -> str:
     return f" at '{path_name(path)}'" if path else ""
 
 
-def _describe(leaf: Constant | Hole | None) -> str:
+def _describe(leaf: Constant | Placeholder | None) -> str:
     if isinstance(leaf, Constant):
         return repr(leaf.value)
     return "a tensor" if leaf else "no leaf"
 
 
-class Slot:
+class GraphCache:
     """Carries a forward pass's graph to the backward pass of the same call site.
 
     It holds only the latest, so a forward pass that no backward pass follows leaks nothing.
     """
 
-    __slots__ = ("kept",)
+    __slots__ = ("graph",)
 
     def __init__(self) -> None:
-        self.kept: Any = None
+        self.graph: Any = None
 
     def clear(self) -> None:
-        self.kept = None
+        self.graph = None
 
 
 class Op:
     """A call, transformed by some steps."""
 
-    __slots__ = ("__weakref__", "call", "slot", "steps")
+    __slots__ = ("__weakref__", "cache", "call", "steps")
 
-    def __init__(self, call: Call, steps: Steps = (), slot: Slot | None = None) -> None:
-        self.call, self.steps, self.slot = call, steps, slot
+    def __init__(self, call: Call, steps: Steps = (), cache: GraphCache | None = None) -> None:
+        self.call, self.steps, self.cache = call, steps, cache
 
     def __repr__(self) -> str:
         return ".".join([self.call.inner.name, *[type(step).__name__ for step in self.steps]])
 
-    def then(self, step: Step, slot: Slot | None = None) -> Op:
-        return Op(self.call, (*self.steps, step), slot)
+    def then(self, step: Step, cache: GraphCache | None = None) -> Op:
+        return Op(self.call, (*self.steps, step), cache)
 
     def specs(self, inputs: Sequence[Any]) -> list[Spec]:
         specs = [spec_of(each) for each in inputs]
-        return result_specs(self.steps, specs, self.call.specs, self.call.inner.ticket)
+        return result_specs(self.steps, specs, self.call.specs, self.call.inner.replay_state)
 
 
 @lru_cache(maxsize=1024)
@@ -251,14 +251,14 @@ def begin(
             return Call(inner, _only_tensors(len(args)), (), expected), list(args)
 
     tensors: list[Any] = []
-    held: list[Any] = []
+    native: list[Any] = []
 
-    def take(node: Any) -> Hole | None:
+    def take(node: Any) -> Placeholder | None:
         if isinstance(node, outer_type):
             tensors.append(node)
         elif isinstance(node, inner.tensor_types):
-            held.append(node)
-            return HELD
+            native.append(node)
+            return NATIVE
         elif _is_tensor_type(type(node)):  # type: ignore[arg-type]
             # A copy, since the outer framework would not notice a write before the backward pass.
             tensors.append(convert(node, inner.outer, copy=True))
@@ -266,13 +266,13 @@ def begin(
             return None
         return TENSOR
 
-    return Call(inner, flatten((args, kwargs), take), held, expected), tensors
+    return Call(inner, flatten((args, kwargs), take), native, expected), tensors
 
 
 def _expected(out_like: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Expected:
     specs: list[Spec] = []
 
-    def take(node: Any) -> Hole | None:
+    def take(node: Any) -> Placeholder | None:
         if hasattr(node, "shape") and hasattr(node, "dtype"):
             shape, dtype = spec_of(node)
             specs.append(Spec(tuple(map(int, shape)), dtype))

@@ -36,7 +36,7 @@ def spec_of(x: Any) -> Spec:
     return Spec((*x.shape, *axes), dtype)
 
 
-def sample(spec: Spec) -> Any:
+def dummy_values(spec: Spec) -> Any:
     """Values that few functions reject: indices of zero, and distinct numbers between 0 and 1."""
     if spec.is_differentiable:
         values = np.random.default_rng(0).random(spec.shape, "float32") / 2 + 0.25

@@ -21,12 +21,13 @@ class Batch(NamedTuple):
     size: int
 
     def row(self, inputs: Sequence[Any], index: int) -> list[Any]:
-        return [x[index] if mapped else x for x, mapped in zip(inputs, self.mapped, strict=True)]
+        pairs = zip(inputs, self.mapped, strict=True)
+        return [x[index, ...] if mapped else x for x, mapped in pairs]
 
 
 class Record(NamedTuple):
-    """Prepares for a derivative by the inputs `wrt`. One more output, the ticket, says how the
-    run went: the state of the random generator, and which graph was kept."""
+    """Prepares for a derivative by the inputs `wrt`. One more output, the replay state, says how
+    the run went: the state of the random generator, and which graph was kept."""
 
     wrt: Indices
     may_draw: bool  # false where the outer framework might repeat this run behind our back
@@ -37,7 +38,7 @@ class Derivative(NamedTuple):
 
     Its inputs are the function's `arity` inputs, then the seeds: tangents in forward mode, and
     otherwise cotangents. If it is `checked`, the outputs `of` the first run follow, and then that
-    run's ticket if it has one. Running the function again must reproduce those outputs.
+    run's replay state if it has one. Running the function again must reproduce those outputs.
     """
 
     is_forward: bool
@@ -67,7 +68,9 @@ def replaced(items: Sequence[Any], places: Indices, new: Sequence[Any]) -> list[
     return result
 
 
-def result_specs(steps: Steps, inputs: list[Spec], plain: Any, ticket: Spec | None) -> list[Spec]:
+def result_specs(
+    steps: Steps, inputs: list[Spec], plain: Any, replay_state: Spec | None
+) -> list[Spec]:
     """`plain` gives the specs of the function itself from those of its inputs, where needed."""
     if not steps:
         return list(plain(inputs))
@@ -77,15 +80,15 @@ def result_specs(steps: Steps, inputs: list[Spec], plain: Any, ticket: Spec | No
             Spec(shape[1:] if mapped else shape, dtype)
             for (shape, dtype), mapped in zip(inputs, step.mapped, strict=True)
         ]
-        results = result_specs(before, one, plain, ticket)
+        results = result_specs(before, one, plain, replay_state)
         return [Spec((step.size, *shape), dtype) for shape, dtype in results]
     if isinstance(step, Record):
-        assert ticket is not None
-        return [*result_specs(before, inputs, plain, ticket), ticket]
+        assert replay_state is not None
+        return [*result_specs(before, inputs, plain, replay_state), replay_state]
     primals, _, record = step.split(inputs)
     if not step.is_forward:
         return [primals[index] for index in step.wrt]
     if step.checked:
         return record[: len(step.of)]
-    results = result_specs(before, primals, plain, ticket)
+    results = result_specs(before, primals, plain, replay_state)
     return [results[index] for index in step.of]

@@ -17,14 +17,14 @@ from .._errors import refusal
 Path = tuple[Any, ...]
 
 
-class Hole:
+class Placeholder:
     """Stands for a leaf that was taken out."""
 
     __slots__ = ()
 
 
-TENSOR = Hole()  # it crosses between the frameworks
-HELD = Hole()  # the inner framework's own tensor, which need not
+TENSOR = Placeholder()  # it crosses between the frameworks
+NATIVE = Placeholder()  # the inner framework's own tensor, which need not
 
 _VALUES = (int, float, complex, str, slice, Enum, NoneType, EllipsisType)
 _TOLD_BY_REPR = (float, complex, np.inexact, slice)
@@ -107,14 +107,14 @@ class Branch(NamedTuple):
     children: tuple[Any, ...]
 
 
-Structure = Branch | Constant | Hole
-Take = Callable[[Any], Hole | None]
+Structure = Branch | Constant | Placeholder
+Take = Callable[[Any], Placeholder | None]
 
 _container_of = lru_cache(maxsize=1024)(container_of)
 
 
 def flatten(tree: Any, take: Take) -> Structure:
-    """`take` sees each node that is no plain container, and keeps it if it answers with a hole."""
+    """`take` sees each node that is no plain container, and may give a placeholder for it."""
     try:
         return _flatten(tree, take)
     except RecursionError:
@@ -127,8 +127,8 @@ def _flatten(node: Any, take: Take) -> Structure:
         return Branch(cls, None, tuple([_flatten(child, take) for child in node]))
     if cls is dict:
         return Branch(cls, tuple(node), tuple([_flatten(child, take) for child in node.values()]))
-    if hole := take(node):
-        return hole
+    if placeholder := take(node):
+        return placeholder
     container = None if isinstance(node, Enum) else _container_of(cls)  # type: ignore[arg-type]
     if container is None:
         return Constant(node)
@@ -138,17 +138,17 @@ def _flatten(node: Any, take: Take) -> Structure:
     return Branch(mould, tuple(children), tuple(children.values()))
 
 
-def unflatten(structure: Structure, tensors: Iterator[Any], held: Iterator[Any]) -> Any:
-    if isinstance(structure, Hole):
-        return next(tensors if structure is TENSOR else held)
+def unflatten(structure: Structure, tensors: Iterator[Any], native: Iterator[Any]) -> Any:
+    if isinstance(structure, Placeholder):
+        return next(tensors if structure is TENSOR else native)
     if isinstance(structure, Constant):
         return structure.value
     kind, keys, children = structure
-    values = [unflatten(child, tensors, held) for child in children]
+    values = [unflatten(child, tensors, native) for child in children]
     return kind(values if keys is None else dict(zip(keys, values, strict=True)))
 
 
-def leaves(structure: Structure, path: Path = ()) -> Iterator[tuple[Path, Constant | Hole]]:
+def leaves(structure: Structure, path: Path = ()) -> Iterator[tuple[Path, Constant | Placeholder]]:
     if not isinstance(structure, Branch):
         yield path, structure
         return

@@ -7,20 +7,22 @@ One that cannot be traced runs operation by operation, and is checked to repeat 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial, wraps
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import tree_leaves, tree_structure
 
 from ..._core import convert
-from ..agreement import differs
+from .. import clones, jax_thread_pool
 from ..calls import Call, Expected, Inner, Op
 from ..errors import NeedsLoop, not_repeatable
 from ..specs import Spec, spec_of
-from ..steps import Batch, Derivative, Steps, replaced
+from ..steps import Batch, Derivative, Steps, derivatives, replaced
 from ..structure import Structure, is_stable
+from ..tolerance import differs
 
 _SIGNATURES = 256  # kept for each function, not counting shapes
 _SMALL = 4096  # bytes, so few that a copy by JAX would not matter
@@ -32,7 +34,7 @@ _NEEDS_VALUES = (
     jax.errors.TracerIntegerConversionError,
 )
 
-# From the held arrays and the inputs to {structure: results}. A dict's key passes through every
+# From the native arrays and the inputs to {structure: results}. A dict's key passes through every
 # transformation, and is cached with each compiled shape.
 Flat = Callable[..., dict[Structure | None, list[Any]]]
 
@@ -42,20 +44,20 @@ def _conjugated(arrays: Sequence[Any]) -> list[Any]:
     return [x.conj() if jnp.iscomplexobj(x) else x for x in arrays]
 
 
-def _check_repeated(name: str, same_route: bool, results: list[Any], first: list[Any]) -> None:
+def _check_repeated(name: str, same_kernels: bool, results: list[Any], first: list[Any]) -> None:
     for new, old in zip(results, first, strict=True):
         spec = spec_of(old)
         if spec_of(new) != spec:
             raise not_repeatable(name)
-        if old.size and differs(jnp, new, old, spec.dtype, same_route=same_route):
+        if old.size and differs(jnp, new, old, spec.dtype, same_kernels=same_kernels):
             raise not_repeatable(name)
 
 
-def _derivative(check: Any, function: Flat, step: Derivative, held: Any, *inputs: Any) -> Any:
+def _derivative(check: Any, function: Flat, step: Derivative, native: Any, *inputs: Any) -> Any:
     primals, seeds, first = step.split(inputs)
 
     def chosen(*varied: Any) -> list[Any]:
-        (results,) = function(held, *replaced(primals, step.wrt, varied)).values()
+        (results,) = function(native, *replaced(primals, step.wrt, varied)).values()
         return [jnp.asarray(results[index]) for index in step.of]
 
     varied = [primals[index] for index in step.wrt]
@@ -68,33 +70,53 @@ def _derivative(check: Any, function: Flat, step: Derivative, held: Any, *inputs
     return {None: derivatives if step.is_forward else _conjugated(pull(_conjugated(seeds)))}
 
 
-def _transformed(function: Flat, steps: Steps, name: str | None = None) -> Flat:
+def _batched(function: Flat, step: Batch, must_broadcast: Callable[[], bool] | None) -> Flat:
+    """`jax.vmap` sums the gradient of an input that all rows share before a custom backward pass
+    sees it. If that pass is not linear, as when it clips, each row needs the input to itself."""
+
+    def batched(native: Any, *inputs: Any) -> Any:
+        arguments, axes = list(inputs), [0 if mapped else None for mapped in step.mapped]
+        for index, x in enumerate(inputs if must_broadcast and must_broadcast() else ()):
+            if axes[index] is None and jnp.issubdtype(x.dtype, jnp.inexact):
+                arguments[index], axes[index] = jnp.broadcast_to(x, (step.size, *x.shape)), 0
+        return jax.vmap(function, (None, *axes), axis_size=step.size)(native, *arguments)
+
+    return batched
+
+
+def _transformed(
+    function: Flat, steps: Steps, has_custom_vjp: Callable[[], bool], name: str | None = None
+) -> Flat:
     """Given the function's `name`, its derivatives check that it repeats itself."""
     is_batched = any(isinstance(step, Batch) for step in steps)
     check = name and partial(_check_repeated, name, not is_batched)
-    for step in steps:
+    for index, step in enumerate(steps):
         if isinstance(step, Batch):
-            axes = [0 if mapped else None for mapped in step.mapped]
-            function = jax.vmap(function, (None, *axes), axis_size=step.size)
+            is_differentiated = bool(derivatives(steps[index:]))
+            function = _batched(function, step, has_custom_vjp if is_differentiated else None)
         else:
             assert isinstance(step, Derivative)
             function = partial(_derivative, check, function, step)
     return function
 
 
-def _with_own_constants(function: Flat) -> Flat:
+def _uses_custom_vjp(jaxpr: Any) -> bool:
+    for equation in jaxpr.eqns:
+        if "custom_vjp" in equation.primitive.name:
+            return True
+        parameters = tree_leaves(list(equation.params.values()))
+        if any(_uses_custom_vjp(each) for each in parameters if hasattr(each, "eqns")):
+            return True
+    return False
+
+
+def _own_constant(x: Any) -> Any:
     """A trace refers to the NumPy arrays that it closes over, and each compilation reads them."""
-
-    @wraps(function)
-    def traced(*arguments: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        constants = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
-        results = jax.core.eval_jaxpr(
-            closed.jaxpr, constants, *jax.tree_util.tree_leaves(arguments)
-        )
-        return jax.tree_util.tree_structure(shapes).unflatten(results)
-
-    return traced
+    if isinstance(x, jax.Array):
+        return x
+    copy = np.array(x)
+    clones.record(clones.CONSTANT, copy.nbytes)
+    return copy
 
 
 class _Mutable(Exception):
@@ -108,20 +130,29 @@ class _Program:
         if not is_stable(arguments):
             raise _Mutable
 
-        def flat(held: Any, *inputs: Any) -> Any:
-            call = Call(inner, arguments, held, expected)
+        def flat(native: Any, *inputs: Any) -> Any:
+            call = Call(inner, arguments, native, expected)
             results = call.invoke(inputs)
             return {call.result: results}
 
-        flat.__name__ = inner.name  # for JAX's messages and profiles
-        self._plain = jax.jit(_with_own_constants(flat))
+        def traced(*arguments: Any) -> Any:
+            closed, shapes = jax.make_jaxpr(flat, return_shape=True)(*arguments)
+            self._has_custom_vjp |= _uses_custom_vjp(closed.jaxpr)
+            constants, inputs = map(_own_constant, closed.consts), tree_leaves(arguments)
+            results = jax.core.eval_jaxpr(closed.jaxpr, list(constants), *inputs)
+            return tree_structure(shapes).unflatten(results)
+
+        flat.__name__ = traced.__name__ = inner.name  # for JAX's messages and profiles
+        self._has_custom_vjp = False
+        self._plain = jax.jit(traced)
         self._compiled: dict[Steps, Flat] = {(): self._plain}
         self.can_trace = True
 
     def compiled(self, steps: Steps) -> Flat:
         function = self._compiled.get(steps)
         if function is None:
-            function = self._compiled[steps] = jax.jit(_transformed(self._plain, steps))
+            transformed = _transformed(self._plain, steps, lambda: self._has_custom_vjp)
+            function = self._compiled[steps] = jax.jit(transformed)
         return function
 
 
@@ -129,18 +160,22 @@ class Jax(Inner):
     title = "JAX"
     tensor_types = (jax.Array,)
     result_types = (jax.Array, np.ndarray, np.generic)
-    batches = True
+    vectorises = True
 
     def __init__(self, fn: Callable[..., Any], outer: str, out_like: Any) -> None:
         super().__init__(fn, outer, out_like)
         self._program = lru_cache(maxsize=_SIGNATURES)(partial(_Program, self))
 
-    def run(self, op: Op, sources: Sequence[Any], *, lent: bool = False) -> list[Any]:
+    def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
         call, inputs = op.call, [self._operand(x) for x in sources]
+
+        def use(function: Flat) -> Any:
+            return jax_thread_pool.run_compiled(self.name, function, call.native, *inputs)
+
         if call.traced:
-            answer = call.traced.compiled(op.steps)(call.held, *inputs)
-        elif not (answer := self._trace(op, lambda function: function(call.held, *inputs))):
-            return [convert(x, "strideway", copy=True) for x in self._run_stepwise(op, sources)]
+            answer = use(call.traced.compiled(op.steps))
+        elif not (answer := self._trace(op, use)):
+            return [convert(x, "strideway", copy=True) for x in self._run_eagerly(op, sources)]
         ((structure, results),) = answer.items()
         call.result = call.result or structure
         return results  # type: ignore[no-any-return]
@@ -150,7 +185,7 @@ class Jax(Inner):
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
             for shape, dtype in inputs
         ]
-        answer = self._trace(Op(call), lambda f: jax.eval_shape(f, call.held, *shapes))
+        answer = self._trace(Op(call), lambda f: jax.eval_shape(f, call.native, *shapes))
         if not answer:
             return super().infer(call, inputs)
         ((call.result, results),) = answer.items()
@@ -184,13 +219,14 @@ class Jax(Inner):
         op.call.traced = program
         return answer
 
-    def _run_stepwise(self, op: Op, sources: Sequence[Any]) -> list[Any]:
-        def flat(held: Any, *inputs: Any) -> Any:
+    def _run_eagerly(self, op: Op, sources: Sequence[Any]) -> list[Any]:
+        def flat(native: Any, *inputs: Any) -> Any:
             return {None: op.call.invoke(inputs)}
 
+        jax_thread_pool.refuse_deadlock(self.name)
         inputs = [convert(x, "jax") for x in sources]
         try:
-            return _transformed(flat, op.steps, self.name)((), *inputs)[None]
+            return _transformed(flat, op.steps, lambda: True, self.name)((), *inputs)[None]
         except _NEEDS_VALUES:
             if any(isinstance(step, Batch) for step in op.steps):
                 raise NeedsLoop from None

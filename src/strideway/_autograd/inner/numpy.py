@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..._core import convert
-from ..calls import Call, Inner, Op
+from ..calls import Call, Op
 from ..errors import unsupported
 from ..steps import Steps, derivatives
-from .ownership import made_private
+from .aliasing import unaliased
+from .looping import Looping
 
 
-class NumPy(Inner):
+class NumPy(Looping):
     title = "NumPy"
     tensor_types = (np.ndarray,)
     result_types = (np.ndarray, np.generic)
@@ -26,16 +27,15 @@ class NumPy(Inner):
             message = f"{self.name} is written in NumPy, which has no gradients: it is forward only"
             raise unsupported(message, f"write it in a framework that has them, or pass it {cut}")
 
-    def run(self, op: Op, sources: Sequence[Any], *, lent: bool = False) -> list[Any]:
-        self.check(op.steps)
+    def run_row(self, op: Op, sources: Sequence[Any], *, in_callback: bool) -> list[Any]:
         results = op.call.invoke(
-            [convert(x, "numpy", copy=lent or None, writable=False) for x in sources]
+            [convert(x, "numpy", copy=in_callback or None, writable=False) for x in sources]
         )
-        return results if lent else made_private(results, _owns_memory)
+        return results if in_callback else unaliased(results, _owns_memory)
 
-    def rehearse(self, call: Call, samples: list[Any]) -> list[Any]:
+    def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
         with np.errstate(all="ignore"):
-            return super().rehearse(call, samples)
+            return super().dry_run(call, dummies)
 
 
 def _owns_memory(x: Any) -> bool:

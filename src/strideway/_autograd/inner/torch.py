@@ -6,11 +6,11 @@ is gone, as inside a scan, the function runs again on the same random numbers.
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import combinations, count
 from typing import Any, NamedTuple
 
 import torch
@@ -18,16 +18,17 @@ import torch
 from ..._core import convert
 from ..calls import Call, Inner, Op
 from ..host import on_host
-from ..steps import Derivative, Record
+from ..steps import Batch, Derivative, Record
 from . import torch_random
-from .torch_steps import Evaluation, conjugated, pull, ticket_place
+from .torch_engine import vjp
+from .torch_steps import Evaluation, conjugated, replay_state_index
 
 # XLA runs independent callbacks side by side, and PyTorch has one random generator.
-_TURN = threading.RLock()
-# The holder may itself be waiting for a callback. A run out of turn is checked like any other.
-_PATIENCE_SECONDS = 10
+_LOCK = threading.RLock()
+# The holder may itself be waiting for a callback. A run without the lock is checked like any other.
+_LOCK_TIMEOUT_SECONDS = 10
 
-_serials = itertools.count(1)
+_serials = count(1)
 
 
 class _Graph(NamedTuple):
@@ -42,7 +43,7 @@ def _borrowed(source: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _stand_in(shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
+def _zeros_without_memory(shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
     return torch.zeros((), dtype=dtype, device=device).expand(shape)
 
 
@@ -68,11 +69,11 @@ def _buffers_restored() -> Iterator[None]:
 class Torch(Inner):
     title = "PyTorch"
     tensor_types = (torch.Tensor,)
-    ticket = torch_random.TICKET
-    batches = True
+    replay_state = torch_random.REPLAY_STATE
+    vectorises = True
 
-    def run(self, op: Op, sources: Sequence[Any], *, lent: bool = False) -> list[Any]:
-        has_turn = _TURN.acquire(timeout=_PATIENCE_SECONDS)
+    def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
+        is_locked = _LOCK.acquire(timeout=_LOCK_TIMEOUT_SECONDS)
         # A callback may run on any thread, so the caller's modes count for nothing.
         try:
             if torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
@@ -81,56 +82,71 @@ class Torch(Inner):
                 with torch.inference_mode(False), torch.enable_grad():
                     results = self._run(op, sources)
         finally:
-            if has_turn:
-                _TURN.release()
-        return results if lent else [convert(x, "strideway", copy=True) for x in results]
+            if is_locked:
+                _LOCK.release()
+        return results if in_callback else [convert(x, "strideway", copy=True) for x in results]
 
-    def rehearse(self, call: Call, samples: list[Any]) -> list[Any]:
+    def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
         with torch.random.fork_rng(devices=[]), _buffers_restored():
-            return super().rehearse(call, samples)
+            return super().dry_run(call, dummies)
 
     def _run(self, op: Op, sources: Sequence[Any]) -> list[Any]:
-        if op.slot is not None:
+        try:
+            return self._evaluate(op, sources, may_vectorise=True)
+        except RuntimeError:
+            # A batch may be vectorised without complaint, and then fail in its backward pass.
+            steps = op.steps
+            if not any(
+                type(a) is Batch and type(b) is Derivative for a, b in combinations(steps, 2)
+            ):
+                raise
+        return self._evaluate(op, sources, may_vectorise=False)
+
+    def _evaluate(self, op: Op, sources: Sequence[Any], *, may_vectorise: bool) -> list[Any]:
+        if op.cache is not None:
             step = op.steps[-1]
             if isinstance(step, Record):
                 return self._record(op, step, sources)
             assert isinstance(step, Derivative)
-            if (gradients := self._pull_kept(op, step, sources)) is not None:
+            if (gradients := self._from_cached_graph(op, step, sources)) is not None:
                 return gradients
-        ticket = ticket_place(op.steps)
-        inputs = [
-            on_host(x) if place == ticket else _borrowed(x) for place, x in enumerate(sources)
-        ]
+        index = replay_state_index(op.steps)
+        inputs = [on_host(x) if place == index else _borrowed(x) for place, x in enumerate(sources)]
         with torch.no_grad():
-            return [x.detach() for x in Evaluation(op.call).of(op.steps, inputs)]
+            return [x.detach() for x in Evaluation(op.call, may_vectorise).of(op.steps, inputs)]
 
     def _record(self, op: Op, step: Record, sources: Sequence[Any]) -> list[Any]:
-        assert op.slot is not None
-        op.slot.clear()  # first, so that two graphs are never alive
+        assert op.cache is not None
+        op.cache.clear()  # first, so that two graphs are never alive
         inputs = [_borrowed(x) for x in sources]
         leaves = {index: inputs[index].requires_grad_() for index in step.wrt}
         start = torch_random.state()
         try:
-            results = Evaluation(op.call).of(op.steps[:-1], inputs)
+            results = Evaluation(op.call, is_nested=True).of(op.steps[:-1], inputs)
         finally:
             # The function has copies. The graph needs its leaves, but not their borrowed memory.
             for leaf in leaves.values():
-                leaf.data = _stand_in(leaf.shape, leaf.dtype, leaf.device)
+                leaf.data = _zeros_without_memory(leaf.shape, leaf.dtype, leaf.device)
         serial = next(_serials)
-        op.slot.kept = _Graph(serial, leaves, results)
-        return [*[x.detach() for x in results], torch_random.ticket(serial, start, step.may_draw)]
+        op.cache.graph = _Graph(serial, leaves, results)
+        return [
+            *[x.detach() for x in results],
+            torch_random.replay_state(serial, start, step.may_draw),
+        ]
 
-    def _pull_kept(self, op: Op, step: Derivative, sources: Sequence[Any]) -> list[Any] | None:
-        assert op.slot is not None
-        graph, ticket = op.slot.kept, on_host(sources[-1])
-        if graph is None or graph.serial != torch_random.serial_of(ticket):
+    def _from_cached_graph(
+        self, op: Op, step: Derivative, sources: Sequence[Any]
+    ) -> list[Any] | None:
+        assert op.cache is not None
+        graph, replay_state = op.cache.graph, on_host(sources[-1])
+        if graph is None or graph.serial != torch_random.serial_of(replay_state):
             return None
-        op.slot.clear()
+        op.cache.clear()
         if step.is_forward:
             return None
-        seeds = [conjugated(convert(x, "torch", copy=True)) for x in step.split(sources)[1]]
+        seeds = conjugated([convert(x, "torch", copy=True) for x in step.split(sources)[1]])
         results = [graph.results[index] for index in step.of]
-        return list(pull(results, [graph.leaves[index] for index in step.wrt], seeds, False))
+        return conjugated(vjp(results, [graph.leaves[index] for index in step.wrt], seeds, False))
 
 
 INNER = Torch

@@ -13,7 +13,7 @@ from ..._core import convert
 from ..errors import unsupported
 from ..specs import Spec
 
-# A ticket is a graph's serial number, whether the run drew numbers, and the generator's state.
+# A replay state is a graph's serial number, whether the run drew, and the generator's state.
 _SERIAL, _DREW, _STATE = slice(0, 7), 7, slice(8, None)
 
 
@@ -21,35 +21,35 @@ def state() -> bytes:
     return convert(torch.default_generator.get_state(), "numpy").tobytes()  # type: ignore[no-any-return]
 
 
-TICKET = Spec((_STATE.start + len(state()),), "uint8")
+REPLAY_STATE = Spec((_STATE.start + len(state()),), "uint8")
 
 
-def ticket(serial: int, before: bytes, may_draw: bool) -> Any:
+def replay_state(serial: int, before: bytes, may_draw: bool) -> Any:
     """For a run that has just ended, and began in the state `before`."""
     has_drawn = state() != before
     if has_drawn and not may_draw:
-        message = "under jax_remat3, jax.checkpoint could give a random function two different runs"
-        raise unsupported(message, 'jax.config.update("jax_remat3", False)')
+        message = "this JAX's jax.checkpoint could give a random function two different runs"
+        raise unsupported(message, "turn off jax_remat3, or pass the random numbers as an argument")
     header = serial.to_bytes(_SERIAL.stop, "little") + bytes([has_drawn])
     return np.frombuffer(header + before, "uint8")
 
 
-def serial_of(ticket: Any) -> int:
-    return int.from_bytes(ticket[_SERIAL].tobytes(), "little")
+def serial_of(replay_state: Any) -> int:
+    return int.from_bytes(replay_state[_SERIAL].tobytes(), "little")
 
 
-def drew(tickets: Any) -> bool:
-    return bool(tickets[..., _DREW].any())
+def drew(replay_states: Any) -> bool:
+    return bool(replay_states[..., _DREW].any())
 
 
 @contextmanager
-def replaying(ticket: Any) -> Iterator[None]:
+def replaying(replay_state: Any) -> Iterator[None]:
     """Leaves the generator alone if it can, since another thread may be drawing from it."""
-    if ticket is None or not drew(ticket):
+    if replay_state is None or not drew(replay_state):
         yield
         return
     now = torch.get_rng_state()
-    torch.set_rng_state(convert(ticket[_STATE], "torch", copy=True))
+    torch.set_rng_state(convert(replay_state[_STATE], "torch", copy=True))
     try:
         yield
     finally:

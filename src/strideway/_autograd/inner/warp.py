@@ -11,7 +11,6 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,19 +19,22 @@ import warp as wp
 from ..._convert.options import find_dtype
 from ..._core import convert, view
 from ..._errors import refusal
-from ..agreement import differs
-from ..calls import Call, Inner, Op
+from .. import clones
+from ..calls import Call, Op
 from ..errors import WroteToInput, not_repeatable, unsupported
 from ..host import on_host
 from ..specs import spec_of
 from ..steps import Derivative, Steps, derivatives
 from ..structure import Path, tensor_paths
-from .ownership import made_private
-from .warp_adjoints import Adjoints
+from ..tolerance import differs
+from .aliasing import unaliased
+from .looping import Looping
+from .warp_adjoints import Adjoints, check_patch
+from .warp_dry_run import launches_skipped
 from .warp_tape import Tape, add
 
 # Warp has one tape and one current device for all threads.
-_TURN = threading.RLock()
+_LOCK = threading.RLock()
 
 
 def _declared_dtypes(fn: Callable[..., Any]) -> dict[Path, Any]:
@@ -58,25 +60,7 @@ def _checksum(array: Any) -> int:
     return zlib.crc32(on_host(array).reshape(-1).view("uint8"))
 
 
-@contextmanager
-def _launches_skipped() -> Iterator[None]:
-    """A kernel could crash on made-up indices, and has no say in the shapes of arrays."""
-    thread, standard = threading.get_ident(), {"launch": wp.launch, "launch_tiled": wp.launch_tiled}
-
-    def launch(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        skips = threading.get_ident() == thread and not kwargs.get("record_cmd")
-        return None if skips else function(*args, **kwargs)
-
-    for name, function in standard.items():
-        setattr(wp, name, partial(launch, function))
-    try:
-        yield
-    finally:
-        for name, function in standard.items():
-            setattr(wp, name, function)
-
-
-class Warp(Inner):
+class Warp(Looping):
     title = "Warp"
     tensor_types = (wp.array,)
     lacks_scalars = True
@@ -94,17 +78,16 @@ class Warp(Inner):
             message = f"{self.name} is written in Warp, whose tape has no forward mode"
             raise unsupported(message, "use reverse mode, such as grad, vjp or jacrev")
 
-    def run(self, op: Op, sources: Sequence[Any], *, lent: bool = False) -> list[Any]:
-        self.check(op.steps)
-        with _TURN:
+    def run_row(self, op: Op, sources: Sequence[Any], *, in_callback: bool) -> list[Any]:
+        with _LOCK:
             if not op.steps:
                 return self._forward(op.call, sources)
             (step,) = derivatives(op.steps)
             return self._backward(op.call, step, sources)
 
-    def rehearse(self, call: Call, samples: list[Any]) -> list[Any]:
-        with _TURN, _launches_skipped():
-            return super().rehearse(call, samples)
+    def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
+        with _LOCK, launches_skipped(self.name):
+            return super().dry_run(call, dummies)
 
     def _dtypes(self, call: Call, sources: Sequence[Any]) -> list[Any]:
         """An annotation may fold axes into vectors or change the width, but not the kind."""
@@ -127,15 +110,18 @@ class Warp(Inner):
                 shared.append(inputs[-1])
         with self._unwritten(shared), _on_device_of(inputs):
             # At once: a result may point into an input without keeping it alive.
-            return made_private(call.invoke(inputs), _owns_memory)
+            return unaliased(call.invoke(inputs), _owns_memory)
 
     def _backward(self, call: Call, step: Derivative, sources: Sequence[Any]) -> list[Any]:
+        check_patch()
         primals, seeds, first = step.split(sources)
         # Copies, so that two arguments over the same memory have gradients of their own.
         inputs = [
             wp.clone(convert(x, "warp", dtype=dtype, writable=False), requires_grad=i in step.wrt)
             for i, (x, dtype) in enumerate(zip(primals, self._dtypes(call, primals), strict=True))
         ]
+        for x in inputs:
+            clones.record(clones.INPUT, x.size * wp.types.type_size_in_bytes(x.dtype))
         with _on_device_of(inputs), Adjoints(inputs) as adjoints:
             with self._unwritten(inputs), Tape() as tape:
                 results = call.invoke(inputs)
@@ -176,7 +162,7 @@ class Warp(Inner):
         wide = old.dtype if old.itemsize > 2 else "float32"
         pair = new.reshape(old.shape).astype(wide, copy=False), old.astype(wide, copy=False)
         with np.errstate(invalid="ignore", over="ignore"):
-            if old.size and differs(np, *pair, view(old).dtype, same_route=result.device.is_cpu):
+            if old.size and differs(np, *pair, view(old).dtype, same_kernels=result.device.is_cpu):
                 raise not_repeatable(self.name)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left
+from functools import cache
 from typing import Any, NamedTuple
 
 import warp as wp
@@ -50,7 +51,7 @@ class Adjoints:
         self._standard = wp.array.grad
         self._is_busy = False
         self._seen: dict[int, Any] = {}  # also keeps their addresses from being reused
-        self._granted: list[Any] = []
+        self._attached: list[Any] = []
         self._regions: list[_Region] = []  # in order, and apart
 
     def __enter__(self) -> Adjoints:
@@ -61,7 +62,7 @@ class Adjoints:
 
     def __exit__(self, *_: object) -> None:
         wp.array.grad = self._standard
-        for array in self._granted:
+        for array in self._attached:
             array.grad = None
 
     def memory_of(self, array: Any) -> int | None:
@@ -74,17 +75,17 @@ class Adjoints:
         if is_new and not self._is_busy and threading.get_ident() == self._thread:
             self._is_busy = True
             try:
-                self._meet(array)
+                self._register(array)
             finally:
                 self._is_busy = False
         return self._standard.fget(array)
 
-    def _meet(self, array: Any) -> None:
+    def _register(self, array: Any) -> None:
         if id(array) in self._seen or not _can_have_adjoint(array):
             return
         self._seen[id(array)] = array
         if isinstance(parent := getattr(array, "_ref", None), wp.array):
-            self._meet(parent)
+            self._register(parent)
         start, end = _span(array)
         region = self._region_at(start, end) or self._add_region(array, start, end)
         if region.adjoint is None:
@@ -98,7 +99,7 @@ class Adjoints:
                 strides=array.strides,
                 device=array.device,
             )
-            self._granted.append(array)
+            self._attached.append(array)
         elif array.grad.ptr != address:
             raise _aliased()
 
@@ -129,3 +130,25 @@ def _aliased() -> ConversionError:
         "share a gradient",
         "make views by slicing or reshape, or copy with wp.clone",
     )
+
+
+def _patch_works() -> bool:
+    try:
+        source = wp.zeros(2, dtype=wp.float32, device="cpu")
+        with Adjoints([source]):
+            with wp.Tape() as tape:
+                copy = wp.clone(source[1:])
+            copy.grad.fill_(1.0)
+            tape.backward()
+            gradient = source.grad.numpy().tolist()
+        return bool(gradient == [0, 1] and source.grad is None)
+    except Exception:  # a patched attribute can change in any way
+        return False
+
+
+@cache
+def check_patch() -> None:
+    """Without the patch a gradient would be lost in silence, so there is no fallback."""
+    if not _patch_works():
+        message = f"Strideway cannot attach gradients to the arrays of Warp {wp.__version__}"
+        raise unsupported(message, "upgrade Strideway, or use an earlier version of Warp")

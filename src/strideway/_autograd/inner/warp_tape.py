@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import ast
-import inspect
 import math
-import textwrap
 import warnings
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial, reduce
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import warp as wp
 
 from ..._core import convert
 from ..host import on_host
-
-Name = tuple[str, ...]  # a kernel's parameter, then any fields of a struct
+from .warp_accesses import accesses, arrays_named
 
 # Whether the adjoint of wp.copy may replace the source's gradient, and not add to it.
 _COPY_OVERWRITES = tuple(map(int, wp.__version__.split(".")[:2])) < (1, 20)
@@ -37,38 +33,6 @@ def _accumulating(backward: Callable[[], None], gradient: Any) -> None:
     add(gradient, so_far)
 
 
-def _name_of(node: ast.expr) -> Name:
-    if isinstance(node, ast.Attribute):
-        return (*_name_of(node.value), node.attr)
-    return (node.id if isinstance(node, ast.Name) else "",)
-
-
-@lru_cache(maxsize=1024)
-def _accesses(function: Callable[..., Any]) -> tuple[list[str], set[Name], set[Name]]:
-    """A kernel's parameters, and those that its own source reads and writes by index."""
-    reads: set[Name] = set()
-    writes: set[Name] = set()
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    except (OSError, SyntaxError, TypeError):
-        return [], reads, writes
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Subscript):
-            (reads if isinstance(node.ctx, ast.Load) else writes).add(_name_of(node.value))
-        elif isinstance(node, ast.AugAssign) and not isinstance(node.op, ast.Add | ast.Sub):
-            reads.add(_name_of(getattr(node.target, "value", node.target)))  # as in y[i] *= x[i]
-        elif isinstance(node, ast.Call) and _name_of(node.func)[-1].startswith("atomic_"):
-            writes.update(map(_name_of, node.args[:1]))
-    return list(inspect.signature(function).parameters), reads, writes
-
-
-def _arrays(names: set[Name], arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for first, *fields in names:
-        found = reduce(lambda x, field: getattr(x, field, None), fields, arguments.get(first))
-        if isinstance(found, wp.array) and found.size:
-            yield ".".join([first, *fields]), found
-
-
 class Tape(wp.Tape):  # type: ignore[misc]
     """It keeps no values, so the backward pass reads whatever was written last."""
 
@@ -82,11 +46,11 @@ class Tape(wp.Tape):  # type: ignore[misc]
         self, kernel: Any, dim: Any, blocks: Any, inputs: Any, outputs: Any, *rest: Any, **more: Any
     ) -> None:
         super().record_launch(kernel, dim, blocks, inputs, outputs, *rest, **more)
-        parameters, reads, writes = _accesses(kernel.func)
+        parameters, reads, writes, _ = accesses(kernel.func)
         arguments = dict(zip(parameters, [*inputs, *outputs], strict=False))
-        self._read.update((array.ptr, array.size) for _, array in _arrays(reads, arguments))
+        self._read.update((array.ptr, array.size) for _, array in arrays_named(reads, arguments))
         threads = math.prod(dim) if isinstance(dim, tuple | list) else dim
-        for name, array in _arrays(writes, arguments):
+        for name, array in arrays_named(writes, arguments):
             self._note_write(array, threads, f"the kernel {kernel.key} writes to '{name}'")
 
     def record_func(self, backward: Callable[[], None], arrays: list[Any]) -> None:

@@ -17,7 +17,8 @@ from jax.interpreters import ad, batching, mlir
 
 from ..._core import convert
 from ..._errors import PrecisionWarning, refusal
-from ..calls import Inner, Op, Slot, begin
+from .. import clones
+from ..calls import GraphCache, Inner, Op, begin
 from ..errors import unsupported
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Record, derivatives, replaced
@@ -40,7 +41,10 @@ def _concrete(x: Any) -> Any:
         return jnp.asarray(x)
     # Waiting here means that no inner framework's lock is held while another callback is due.
     x.block_until_ready()
-    return x if len(x.sharding.device_set) == 1 else jax.device_get(x)
+    if len(x.sharding.device_set) == 1:
+        return x
+    clones.record(clones.CALLBACK, x.nbytes)
+    return jax.device_get(x)
 
 
 def _device_for(sources: Sequence[Any]) -> Any:
@@ -62,9 +66,9 @@ def _run(*inputs: Any, op: Op) -> list[Any]:
         arrays = [_fitted(x, aval, device) for x, aval in pairs]
     else:
         arrays = [convert(x, "jax", device=device) for x in results]
-    if op.slot and isinstance(op.steps[-1], Record):
-        # No backward pass can come once the ticket has gone, but JAX's caches may hold the op.
-        weakref.finalize(arrays[-1], op.slot.clear)
+    if op.cache and isinstance(op.steps[-1], Record):
+        # No backward pass can come without the replay state, but JAX's caches may hold the op.
+        weakref.finalize(arrays[-1], op.cache.clear)
     return arrays
 
 
@@ -111,21 +115,21 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: Op) -> tuple[An
     wrt = tuple([i for i in _inexact(primals) if type(tangents[i]) is not ad.Zero])
     # A derivative carries the record of the first run among its inputs already.
     checked = not derivatives(op.steps)
-    slot, ticket = None, []
-    if checked and op.call.inner.ticket:
-        slot = Slot()
-        record = Record(wrt, may_draw=jax_checkpoint.heeds_exemption())
-        *results, last = primitive.bind(*primals, op=op.then(record, slot))
-        ticket = [last]
+    cache, replay_state = None, []
+    if checked and op.call.inner.replay_state:
+        cache = GraphCache()
+        record = Record(wrt, may_draw=jax_checkpoint.can_force_saving())
+        *results, last = primitive.bind(*primals, op=op.then(record, cache))
+        replay_state = [last]
     else:
         results = primitive.bind(*primals, op=Op(op.call, op.steps))
 
     of, answers = _inexact(results), [_zero_tangent(x) for x in results]
     if wrt and of:
         first = [_constant(results[index]) for index in of] if checked else []
-        derivative = op.then(Derivative(True, len(primals), wrt, of, checked), slot)
+        derivative = op.then(Derivative(True, len(primals), wrt, of, checked), cache)
         seeds = [tangents[index] for index in wrt]
-        found = primitive.bind(*primals, *seeds, *first, *ticket, op=derivative)
+        found = primitive.bind(*primals, *seeds, *first, *replay_state, op=derivative)
         answers = replaced(answers, of, found)
     return results, answers
 
@@ -151,7 +155,7 @@ def _transpose(cotangents: Sequence[Any], *inputs: Any, op: Op) -> list[Any]:
     if step.checked:
         record = [record[place] for place in used] + record[len(step.of) :]
     reverse = Op(op.call, op.steps[:-1]).then(
-        step._replace(is_forward=False, wrt=wrt, of=of), op.slot
+        step._replace(is_forward=False, wrt=wrt, of=of), op.cache
     )
     found = primitive.bind(*primals, *[cotangents[place] for place in used], *record, op=reverse)
     return replaced(answers, tuple([step.arity + place for place in asked]), found)
@@ -169,14 +173,10 @@ def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, op: Op) -> tupl
     moved = [jnp.moveaxis(x, axis, 0) if axis else x for x, axis in pairs]
     places = tuple([place for place, axis in enumerate(axes) if axis is not None])
     step = Batch(tuple([axis is not None for axis in axes]), moved[places[0]].shape[0])
-    if op.call.inner.batches and step.size:
+    if step.size:
         results = primitive.bind(*moved, op=op.then(step))
     else:
-
-        def one(mapped: list[Any]) -> Any:
-            return primitive.bind(*replaced(moved, places, mapped), op=op)
-
-        results = jax.lax.map(one, [moved[place] for place in places])
+        results = [jnp.zeros(x.shape, x.dtype) for x in _avals(*moved, op=op.then(step))]
     return results, [0] * len(results)
 
 
@@ -191,7 +191,7 @@ primitive.def_abstract_eval(_avals)
 ad.primitive_jvps[primitive] = _jvp
 ad.primitive_transposes[primitive] = _transpose
 batching.primitive_batchers[primitive] = _batch
-jax_checkpoint.exempt(primitive)
+jax_checkpoint.force_saving(primitive)
 mlir.register_lowering(primitive, _lower)
 
 # A cache in JAX keeps the last 2,048 ops, and so their constant arguments, unless told not to.

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from .. import clones, jax_thread_pool
 from ..calls import Op
 from ..host import on_host
 
@@ -19,7 +21,7 @@ except ImportError:  # as in 0.5
 
 
 def _results(op: Op, inputs: Sequence[Any]) -> list[Any]:
-    return op.call.inner.run(op, [np.asarray(x) for x in inputs], lent=True)
+    return op.call.inner.run(op, [np.asarray(x) for x in inputs], in_callback=True)
 
 
 def _fill_buffers(op: Op, _: Any, outputs: Sequence[Any], *inputs: Any) -> None:
@@ -27,12 +29,15 @@ def _fill_buffers(op: Op, _: Any, outputs: Sequence[Any], *inputs: Any) -> None:
         output = np.asarray(buffer)
         values = on_host(result, output.dtype)
         output[...] = values.reshape(output.shape)
+        clones.record(clones.CALLBACK, output.nbytes)
 
 
 def _return_arrays(op: Op, shapes: Sequence[Any], *inputs: Any) -> list[Any]:
+    with jax_thread_pool.occupied() if buffer_callback is None else nullcontext():
+        results = _results(op, inputs)
     return [
         on_host(result, like.dtype, copy=True).reshape(like.shape)
-        for like, result in zip(shapes, _results(op, inputs), strict=True)
+        for like, result in zip(shapes, results, strict=True)
     ]
 
 

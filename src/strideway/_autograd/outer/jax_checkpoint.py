@@ -12,6 +12,8 @@ from jax.interpreters import partial_eval
 
 from ..calls import Op
 
+_RULES = getattr(partial_eval, "partial_eval_jaxpr_custom_rules", None)
+
 
 def _split(_policy: Any, unknown: Any, instantiated: Any, equation: Any) -> Any:
     """The equation for the forward pass, the one for the backward pass, and what they pass on."""
@@ -25,10 +27,11 @@ def _split(_policy: Any, unknown: Any, instantiated: Any, equation: Any) -> Any:
     return known, None, [False] * count, [False] * count, []
 
 
-def exempt(primitive: Any) -> None:
-    partial_eval.partial_eval_jaxpr_custom_rules[primitive] = _split
+def force_saving(primitive: Any) -> None:
+    if _RULES is not None:
+        _RULES[primitive] = _split
 
 
-def heeds_exemption() -> bool:
-    """The experimental checkpoint that this option selects has no such table."""
-    return not getattr(jax.config, "jax_remat3", False)
+def can_force_saving() -> bool:
+    """If not, random functions are refused. The checkpoint of `jax_remat3` ignores the rules."""
+    return _RULES is not None and not getattr(jax.config, "jax_remat3", False)

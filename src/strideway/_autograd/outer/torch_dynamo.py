@@ -19,7 +19,7 @@ _PLAIN_VALUES = (type(None), bool, int, float, str, torch.dtype)
 _SYMBOLS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
 
 _latest = threading.local()
-_left_out: set[str] = set()
+_graph_breaks: set[str] = set()
 
 
 def _is_plain(tree: Any) -> bool:
@@ -32,19 +32,19 @@ def _is_plain(tree: Any) -> bool:
     return isinstance(tree, _PLAIN_VALUES)
 
 
-def _settled(tree: Any) -> Any:
+def _concrete(tree: Any) -> Any:
     """The compiler has its own lists and dicts, and symbols for numbers that it has seen vary."""
     if isinstance(tree, dict):
-        return {key: _settled(child) for key, child in tree.items()}
+        return {key: _concrete(child) for key, child in tree.items()}
     if isinstance(tree, list | tuple):
-        return (list if isinstance(tree, list) else tuple)(map(_settled, tree))
+        return (list if isinstance(tree, list) else tuple)(map(_concrete, tree))
     return _SYMBOLS[type(tree)](tree) if type(tree) in _SYMBOLS else tree
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _node(name: str, args: Any, kwargs: Any) -> Any:
     _latest.structure = None
-    call, tensors = begin(INNERS[name], torch.Tensor, _settled(args), _settled(kwargs))
+    call, tensors = begin(INNERS[name], torch.Tensor, _concrete(args), _concrete(kwargs))
     try:
         results = apply(Op(call), tensors) if tensors else ()
     except NeedsValues:
@@ -53,41 +53,41 @@ def _node(name: str, args: Any, kwargs: Any) -> Any:
     return results
 
 
-def _outline(structure: Structure) -> Any:
+def _as_literal(structure: Structure) -> Any:
     """The tree in plain values, or None if it has others."""
     if isinstance(structure, Constant):
         return ("constant", structure.value) if type(structure.value) in _PLAIN_VALUES else None
     if not isinstance(structure, Branch):
         return ("tensor",)
     kind, keys, children = structure
-    outlines = tuple(map(_outline, children))
-    is_plain = isinstance(kind, type) and None not in outlines and _is_plain(keys)
-    return (kind.__name__, keys, outlines) if is_plain else None
+    literals = tuple(map(_as_literal, children))
+    is_plain = isinstance(kind, type) and None not in literals and _is_plain(keys)
+    return (kind.__name__, keys, literals) if is_plain else None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _latest_outline(name: str) -> Any:
+def _latest_literal(name: str) -> Any:
     """A node gives only tensors, but the front end has just run it, so their tree is known."""
-    outline = _latest.structure and _outline(_latest.structure)
-    if outline is None:
-        _left_out.add(name)
-    return outline
+    literal = _latest.structure and _as_literal(_latest.structure)
+    if literal is None:
+        _graph_breaks.add(name)
+    return literal
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_left_out(name: str) -> bool:
-    return name in _left_out
+def _breaks_graph(name: str) -> bool:
+    return name in _graph_breaks
 
 
-def _rebuild(outline: Any, tensors: list[Any]) -> Any:
-    kind = outline[0]
+def _rebuild(literal: Any, tensors: list[Any]) -> Any:
+    kind = literal[0]
     if kind == "tensor":
         return tensors.pop(0)
     if kind == "constant":
-        return outline[1]
-    children = [_rebuild(child, tensors) for child in outline[2]]
+        return literal[1]
+    children = [_rebuild(child, tensors) for child in literal[2]]
     if kind == "dict":
-        return {outline[1][index]: child for index, child in enumerate(children)}
+        return {literal[1][index]: child for index, child in enumerate(children)}
     return tuple(children) if kind == "tuple" else children
 
 
@@ -97,9 +97,9 @@ def _call_outside_graph(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def call_in_graph(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if _is_plain((args, kwargs)) and not _is_left_out(name):
+    if _is_plain((args, kwargs)) and not _breaks_graph(name):
         tensors = _node(name, args, kwargs)
-        outline = _latest_outline(name)
-        if outline is not None:
-            return _rebuild(outline, list(tensors))
+        literal = _latest_literal(name)
+        if literal is not None:
+            return _rebuild(literal, list(tensors))
     return _call_outside_graph(name, args, kwargs)

@@ -9,9 +9,11 @@ from weakref import WeakValueDictionary, ref
 import torch
 
 from ..._errors import refusal
+from .. import clones
 from ..calls import Inner, Op, begin
 from ..errors import NeedsLoop
 from ..steps import Batch, Derivative, derivatives, replaced
+from ..torch_tensors import clone, stack
 from .torch_modes import is_being_traced, is_ordinary, untraced
 from .torch_values import run
 
@@ -31,10 +33,8 @@ def _save(ctx: Any, op: Op, inputs: Sequence[Any], results: Sequence[Any]) -> Se
     ctx.set_materialize_grads(False)
     might_not_repeat = not op.call.traced and op.call.inner.differentiates
     if might_not_repeat and any(ctx.needs_input_grad) and not derivatives(op.steps):
-        inputs = [
-            *inputs,
-            *[x.detach().clone() for x in results],
-        ]  # the caller may write to its own
+        # Copies, since the caller may write to its own.
+        inputs = [*inputs, *[clone(x.detach(), clones.SAVED) for x in results]]
     ctx.save_for_backward(*inputs)
     return inputs
 
@@ -119,7 +119,7 @@ class _Transformable(_Plain):
         step = Batch(tuple([axis is not None for axis in axes[1:]]), info.batch_size)
         pairs = zip(tensors, axes[1:], strict=True)
         moved = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
-        if op.call.inner.batches:
+        if op.call.inner.vectorises:
             try:
                 return apply(op.then(step), moved), 0
             except NeedsLoop:
@@ -130,7 +130,7 @@ class _Transformable(_Plain):
             row = [x.sum(0, dtype=x.dtype) if mapped else x for x, mapped in pairs]
             return tuple([x[None][:0] for x in apply(op, row)]), 0
         rows = [apply(op, step.row(moved, index)) for index in range(step.size)]
-        return tuple([torch.stack(column) for column in zip(*rows, strict=True)]), 0
+        return tuple(stack(rows)), 0
 
 
 def call_eagerly(inner: Inner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
+from .. import clones
 from ..calls import Op
 from ..errors import NeedsLoop
 from ..specs import Spec, spec_of
 from ..steps import Batch
+from ..torch_tensors import record
 from .torch_values import run
 
 # A graph can name an op only by a plain value, and never says when it has done with it.
@@ -20,9 +22,15 @@ _OPS: dict[str, tuple[Op, list[Spec]]] = {}
 
 def _run(name: str, tensors: list[Any]) -> list[Any]:
     op, specs = _OPS[name]
-    # The compiler relies on the dtypes and strides that it was promised.
-    pairs = zip(run(op, tensors), specs, strict=True)
-    return [x.to(getattr(torch, spec.dtype)).contiguous() for x, spec in pairs]
+    return [_as_promised(x, spec) for x, spec in zip(run(op, tensors), specs, strict=True)]
+
+
+def _as_promised(x: Any, spec: Spec) -> Any:
+    """The compiler relies on the dtypes and strides that it was told."""
+    fitted = x.to(getattr(torch, spec.dtype)).contiguous()
+    if fitted is not x:
+        record(clones.RESULT, fitted)
+    return fitted
 
 
 def _without_values(name: str, tensors: list[Any]) -> list[Any]:

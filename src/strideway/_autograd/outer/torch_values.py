@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from ..._core import convert
+from .. import clones
 from ..calls import Op
 from ..errors import WroteToInput
+from ..torch_tensors import clone
 
 
 def run(op: Op, tensors: Sequence[Any]) -> tuple[Any, ...]:
@@ -26,7 +28,7 @@ def run(op: Op, tensors: Sequence[Any]) -> tuple[Any, ...]:
     for answer in answers:
         result = convert(answer, "torch")
         if (address := result.data_ptr()) in taken:  # JAX may give one buffer to equal arrays
-            result = result.clone()
+            result = clone(result, clones.RESULT)
         results.append(result)
         taken.add(address)
     if inner.lacks_scalars and (op.steps or op.call.expected):

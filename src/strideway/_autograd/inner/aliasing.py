@@ -9,7 +9,7 @@ from typing import Any
 from ..._core import convert
 
 
-def made_private(results: list[Any], owns_memory: Callable[[Any], bool]) -> list[Any]:
+def unaliased(results: list[Any], owns_memory: Callable[[Any], bool]) -> list[Any]:
     """Copies each result, unless it owns its memory and only this list refers to it.
 
     A function may return its input, one array twice, or a buffer that it fills on every call.
