@@ -104,7 +104,9 @@ def in_torch():
     def cube_backward(ctx, gradient):
         return 3 * ctx.saved_tensors[0] ** 2 * gradient
 
-    reverse = _function(lambda x: x.clone(), lambda ctx, g: -g, jvp=lambda ctx, tangent: tangent * 1)
+    reverse = _function(
+        lambda x: x.clone(), lambda ctx, g: -g, jvp=lambda ctx, tangent: tangent * 1
+    )
     clip = _function(lambda x: x.clone(), lambda ctx, g: g.clamp(-0.3, 0.3))
     once = _function(lambda x: x**3, torch.autograd.function.once_differentiable(cube_backward))
     with torch.random.fork_rng(devices=[]):

@@ -7,18 +7,28 @@ from typing import Any
 
 
 def wrap(
-    fn: Callable[..., Any] | None = None, *, inner: Any, outer: Any, out_like: Any = None
+    fn: Callable[..., Any] | None = None, *, inner: Any, outer: Any = None, out_like: Any = None
 ) -> Callable[..., Any]:
-    """Makes a function written in `inner` callable, and differentiable, from `outer`.
+    """Makes a function written in `inner` callable, and differentiable, from another framework.
 
-    >>> @sw.wrap(inner="jax", outer="torch")
-    ... def energy(x):
-    ...     return jnp.sum(jnp.sin(x) ** 2)
-    >>> energy(torch.ones(3, requires_grad=True)).backward()
+    `inner` is JAX, PyTorch, Warp, or NumPy, which has no gradients. Each call gives its results
+    in the framework of its tensor arguments, with gradients if that is PyTorch or JAX. `outer`
+    fixes the caller as one of those two. Arguments and results may be trees. Without `fn`, this
+    is a decorator.
 
-    `outer` is PyTorch or JAX. `inner` is the other one, Warp, or NumPy, which has no gradients.
     `out_like` gives the results' shapes and dtypes where they cannot be inferred: a tree like the
     result, or a function of the arguments that returns one.
+
+    >>> import jax.numpy as jnp, numpy as np, torch
+    >>> @sw.wrap(inner="jax")
+    ... def energy(x):
+    ...     return jnp.sum(x**2)
+    >>> energy(np.ones(3, "float32"))
+    array(3., dtype=float32)
+    >>> x = torch.ones(3, requires_grad=True)
+    >>> energy(x).backward()
+    >>> x.grad
+    tensor([2., 2., 2.])
     """
     from .dispatch import decorator_for
 

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from types import MethodType
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-import numpy as np
-
-from .._convert import registry
-from .._convert.trees.walk import path_name
-from .._core import convert
+from .._convert.trees import open_node, path_name
+from .._convert.trees.nodes import RegisteredNode
 from .._errors import ConversionError, refusal, type_name
 from .._model.dtypes import NARROWED
+from .constants import Constant
 from .errors import GIVE_OUT_LIKE, NeedsValues
 from .specs import Spec, dummy_values, spec_of
 from .steps import Step, Steps, result_specs
 from .structure import (
-    NATIVE,
     TENSOR,
-    Constant,
     Path,
     Placeholder,
     Structure,
@@ -29,6 +28,9 @@ from .structure import (
     tensor_paths,
     unflatten,
 )
+
+# A compiled graph can refer to a wrapped function only by its key.
+INNERS: WeakValueDictionary[str, Inner] = WeakValueDictionary()
 
 
 class Inner(ABC):
@@ -40,11 +42,20 @@ class Inner(ABC):
     replay_state: Spec | None = None  # set where the framework takes the step `Record`
     vectorises = False  # it takes the step `Batch` faster than a loop, or raises NeedsLoop
     differentiates = True
+    traces = False  # it compiles the function, which then no longer reads its own attributes
     lacks_scalars = False  # a tensor of rank 0 has shape (1,) there
 
     def __init__(self, fn: Callable[..., Any], outer: str, out_like: Any) -> None:
         self.fn, self.outer, self.out_like = fn, outer, out_like
         self.name: str = getattr(fn, "__name__", None) or type(fn).__name__
+        self.key = uuid.uuid4().hex  # compiled graphs are cached across processes
+        INNERS[self.key] = self
+        # The registered pytree node that `fn` is, or is a method of.
+        owner = fn.__self__ if isinstance(fn, MethodType) else fn
+        self.model = owner if isinstance(open_node(owner), RegisteredNode) else None
+
+    def bound_to(self, model: Any) -> Callable[..., Any]:
+        return MethodType(self.fn.__func__, model) if isinstance(self.fn, MethodType) else model  # type: ignore[no-any-return]
 
     @abstractmethod
     def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
@@ -84,9 +95,21 @@ class Expected(NamedTuple):
 
 
 class Call:
-    """The function, with all of its arguments but the tensors that cross."""
+    """The function, with all of its arguments but the tensors that cross.
 
-    __slots__ = ("arguments", "expected", "inner", "native", "result", "traced", "versions")
+    `arguments` stands for `(args, kwargs)`, or for `(args, kwargs, model)`.
+    """
+
+    __slots__ = (
+        "arguments",
+        "expected",
+        "inner",
+        "model_has_changed",
+        "native",
+        "result",
+        "traced",
+        "versions",
+    )
 
     def __init__(
         self, inner: Inner, arguments: Structure, native: Sequence[Any], expected: Expected | None
@@ -95,15 +118,23 @@ class Call:
         self.result = expected.structure if expected else None  # else known after the first run
         # A compiled form, which unlike Python code is sure to repeat itself.
         self.traced: Any = None
+        self.model_has_changed = False  # since a compiled graph took this call in
         self.versions: list[Any] = []  # of the inputs, where the outer framework checks none
+
+    def bind(self, tensors: Sequence[Any], copies: list[Any] | None = None) -> Callable[[], Any]:
+        """The function with its arguments. `copies` is as for `unflatten`."""
+        if self.arguments is only_tensors(len(tensors)):
+            return partial(self.inner.fn, *tensors)
+        args, kwargs, *model = unflatten(self.arguments, iter(tensors), iter(self.native), copies)
+        return partial(self.inner.bound_to(*model) if model else self.inner.fn, *args, **kwargs)
 
     def invoke(self, tensors: Sequence[Any]) -> list[Any]:
         """Runs the function on the inner framework's tensors, and gives its results' tensors."""
-        if self.arguments is _only_tensors(len(tensors)):
-            args, kwargs = tensors, {}
-        else:
-            args, kwargs = unflatten(self.arguments, iter(tensors), iter(self.native))
-        structure, results = self._take_apart(self.inner.fn(*args, **kwargs))
+        return self.accept(self.bind(tensors)())
+
+    def accept(self, returned: Any) -> list[Any]:
+        """The tensors of what the function returned, checked against what was expected."""
+        structure, results = self._take_apart(returned)
         if self.result is None:
             self.result = structure
         ordered = results if structure == self.result else self._reorder(structure, results)
@@ -226,61 +257,6 @@ class Op:
         return result_specs(self.steps, specs, self.call.specs, self.call.inner.replay_state)
 
 
-@lru_cache(maxsize=1024)
-def _is_tensor_type(cls: type) -> bool:
-    """A NumPy scalar is a number here, as in `axis=np.int64(1)`, and bytes are text."""
-    is_plain = issubclass(cls, np.generic | str | bytes | type)
-    return not is_plain and registry.find_reader(cls) is not None
-
-
 @lru_cache(maxsize=64)
-def _only_tensors(count: int) -> Structure:
+def only_tensors(count: int) -> Structure:
     return flatten(((None,) * count, {}), lambda _: TENSOR)
-
-
-def begin(
-    inner: Inner, outer_type: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Call, list[Any]]:
-    """Splits a wrapped function's arguments into a call and the outer framework's tensors."""
-    expected = None if inner.out_like is None else _expected(inner.out_like, args, kwargs)
-    for x in args:
-        if not isinstance(x, outer_type):
-            break
-    else:
-        if not kwargs:
-            return Call(inner, _only_tensors(len(args)), (), expected), list(args)
-
-    tensors: list[Any] = []
-    native: list[Any] = []
-
-    def take(node: Any) -> Placeholder | None:
-        if isinstance(node, outer_type):
-            tensors.append(node)
-        elif isinstance(node, inner.tensor_types):
-            native.append(node)
-            return NATIVE
-        elif _is_tensor_type(type(node)):  # type: ignore[arg-type]
-            # A copy, since the outer framework would not notice a write before the backward pass.
-            tensors.append(convert(node, inner.outer, copy=True))
-        else:
-            return None
-        return TENSOR
-
-    return Call(inner, flatten((args, kwargs), take), native, expected), tensors
-
-
-def _expected(out_like: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Expected:
-    specs: list[Spec] = []
-
-    def take(node: Any) -> Placeholder | None:
-        if hasattr(node, "shape") and hasattr(node, "dtype"):
-            shape, dtype = spec_of(node)
-            specs.append(Spec(tuple(map(int, shape)), dtype))
-            return TENSOR
-        return None
-
-    structure = flatten(out_like(*args, **kwargs) if callable(out_like) else out_like, take)
-    if not specs:
-        message = "out_like has no leaf with a shape and a dtype"
-        raise refusal("out-like", message, "use example tensors, or jax.ShapeDtypeStruct")
-    return Expected(structure, tuple(specs))

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from .._convert.options import find_target
 from .._errors import refusal, type_name
+from .arguments import DIFFERENTIATING
+from .outer import any_caller
 
-_INNERS_OF = {"torch": ("jax", "warp", "numpy"), "jax": ("torch", "warp", "numpy")}
+_INNERS = ("jax", "torch", "warp", "numpy")
 
 
 def _name_of(role: str, framework: Any) -> str:
@@ -26,21 +28,27 @@ def _either(role: str, names: Any) -> str:
 
 
 def decorator_for(inner: Any, outer: Any, out_like: Any) -> Callable[..., Any]:
-    inside, outside = _name_of("inner", inner), _name_of("outer", outer)
-    if outside not in _INNERS_OF:
-        message = f'outer is "{outside}", but only PyTorch and JAX can call a wrapped function'
-        raise refusal("option", message, _either("outer", _INNERS_OF))
-    if inside not in _INNERS_OF[outside]:
-        message = f'there is no bridge for inner="{inside}" with outer="{outside}"'
-        raise refusal("option", message, _either("inner", _INNERS_OF[outside]))
-    make_inner = import_module(f".inner.{inside}", __package__).INNER
-    bridge = import_module(f".outer.{outside}", __package__).bridge
+    inside = _name_of("inner", inner)
+    outside = None if outer is None else _name_of("outer", outer)
+    if outside and outside not in DIFFERENTIATING:
+        message = f'outer is "{outside}", but only PyTorch and JAX can call it with gradients'
+        raise refusal("option", message, f"leave outer out, or {_either('outer', DIFFERENTIATING)}")
+    if inside not in _INNERS or inside == outside:
+        pair = f'inner="{inside}"' + (f' with outer="{outside}"' if outside else "")
+        others = [name for name in _INNERS if name != outside]
+        raise refusal("option", f"there is no bridge for {pair}", _either("inner", others))
+    inner_class = import_module(f".inner.{inside}", __package__).INNER
 
     def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
         if not callable(fn):
             message = f"fn has the type {type_name(type(fn))}, which cannot be called"
             raise refusal("option", message, "pass a function")
+        make_inner = partial(inner_class, fn, out_like=out_like)
+        if outside is None:
+            wrapped = any_caller.bridge(make_inner, inside)
+        else:
+            wrapped = import_module(f".outer.{outside}", __package__).bridge(make_inner(outside))
         # Not its attributes: a module's are its parameters, and a jitted function's are its own.
-        return update_wrapper(bridge(make_inner(fn, outside, out_like)), fn, updated=())
+        return update_wrapper(wrapped, fn, updated=())
 
     return decorate

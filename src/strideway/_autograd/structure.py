@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
-from enum import Enum
-from functools import lru_cache, partial
-from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .._convert.trees.containers import container_of
+from .._convert.trees import Node, open_node
+from .._convert.trees.kinds import Kind, kind_of
+from .._convert.trees.nodes import RegisteredNode
 from .._errors import refusal
+from .constants import Constant
+from .node_defs import ContainerDef, RegisteredDef
 
 Path = tuple[Any, ...]
 
@@ -26,135 +24,90 @@ class Placeholder:
 TENSOR = Placeholder()  # it crosses between the frameworks
 NATIVE = Placeholder()  # the inner framework's own tensor, which need not
 
-_VALUES = (int, float, complex, str, slice, Enum, NoneType, EllipsisType)
-_TOLD_BY_REPR = (float, complex, np.inexact, slice)
-_CODE = (type, FunctionType, BuiltinFunctionType, ModuleType, partial)
-
-
-class Constant:
-    """Any other leaf. Two are equal only if a function could not tell them apart."""
-
-    __slots__ = ("_key", "is_stable", "value")
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        self.is_stable = _is_stable(value)
-        # As numbers, 0.0 equals -0.0, and NaN equals nothing.
-        told_by = repr(value) if isinstance(value, _TOLD_BY_REPR) else value
-        self._key = type(value), told_by if self.is_stable else id(value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Constant) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-
-def _is_stable(value: Any) -> bool:
-    """Whether it is a value, and not an object whose attributes may change between calls."""
-    if isinstance(value, (*_VALUES, *_CODE)):
-        return True
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    # A program's own class may compare by value and still be changed in place.
-    cls: Any = type(value)
-    package = cls.__module__.partition(".")[0]
-    if package == "torch":  # dtypes, layouts and devices
-        return not hasattr(value, "__dict__")
-    if package in ("jax", "jaxlib", "numpy", "ml_dtypes"):
-        return callable(value) or cls.__eq__ is not object.__eq__
-    is_standard = package in sys.stdlib_module_names
-    return is_standard and cls.__eq__ is not object.__eq__ and not callable(value)
-
-
-def _frozen(value: Any, constants: list[Constant]) -> Any:
-    if isinstance(value, dict):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        return tuple([_frozen(each, constants) for each in value])
-    constants.append(Constant(value))
-    return constants[-1]
-
-
-class _Mould:
-    """A container of a custom type, emptied so that it keeps no tensor alive."""
-
-    __slots__ = ("_empty", "_key", "_rebuild", "is_stable")
-
-    def __init__(self, old: Any, rebuild: Callable[..., Any], items: dict[Any, Any]) -> None:
-        self._empty, self._rebuild = rebuild(old, items), rebuild
-        attributes = getattr(self._empty, "__dict__", {}).items()
-        constants: list[Constant] = []
-        extras = _frozen([each for each in attributes if each[0] not in items], constants)
-        self._key = type(self._empty), extras
-        self.is_stable = all(each.is_stable for each in constants)
-
-    def __call__(self, items: dict[Any, Any]) -> Any:
-        return self._rebuild(self._empty, items)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Mould) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
 
 class Branch(NamedTuple):
-    kind: Any  # tuple, list, dict or a _Mould
+    kind: Any  # tuple, list, dict, a ContainerDef or a RegisteredDef
     keys: tuple[Any, ...] | None  # None for a tuple or a list
     children: tuple[Any, ...]
 
 
 Structure = Branch | Constant | Placeholder
 Take = Callable[[Any], Placeholder | None]
+Opened = dict[int, Node]
 
-_container_of = lru_cache(maxsize=1024)(container_of)
 
+def flatten(tree: Any, take: Take, opened: Opened | None = None) -> Structure:
+    """`take` sees each leaf, and may give a placeholder for it.
 
-def flatten(tree: Any, take: Take) -> Structure:
-    """`take` sees each node that is no plain container, and may give a placeholder for it."""
+    `opened` receives each node that is no plain container, by the identity of its branch's kind.
+    """
     try:
-        return _flatten(tree, take)
+        return _flatten(tree, take, opened)
     except RecursionError:
         raise refusal("tree", "a tree contains itself, or is too deep", "flatten it") from None
 
 
-def _flatten(node: Any, take: Take) -> Structure:
-    cls = type(node)
+def _flatten(x: Any, take: Take, opened: Opened | None) -> Structure:
+    cls: Any = type(x)
     if cls is tuple or cls is list:
-        return Branch(cls, None, tuple([_flatten(child, take) for child in node]))
+        return Branch(cls, None, tuple([_flatten(child, take, opened) for child in x]))
     if cls is dict:
-        return Branch(cls, tuple(node), tuple([_flatten(child, take) for child in node.values()]))
-    if placeholder := take(node):
-        return placeholder
-    container = None if isinstance(node, Enum) else _container_of(cls)  # type: ignore[arg-type]
-    if container is None:
-        return Constant(node)
-    children = {key: _flatten(child, take) for key, child in container.items(node)}
-    emptied = {key: getattr(child, "value", None) for key, child in children.items()}
-    mould = _Mould(node, container.rebuild, emptied)
-    return Branch(mould, tuple(children), tuple(children.values()))
+        return Branch(cls, tuple(x), tuple([_flatten(child, take, opened) for child in x.values()]))
+    if kind_of(cls) is Kind.SPARSE or (node := open_node(x)) is None:
+        return take(x) or Constant(x)
+    children = tuple([_flatten(child, take, opened) for child in node.children])
+    kind: Any
+    if isinstance(node, RegisteredNode):
+        kind = RegisteredDef(node, has_crossing_tensors=any(map(has_tensors, children)))
+    else:
+        kind = ContainerDef(node, children)
+    if opened is not None:
+        opened[id(kind)] = node
+    return Branch(kind, node.keys, children)
 
 
-def unflatten(structure: Structure, tensors: Iterator[Any], native: Iterator[Any]) -> Any:
+def unflatten(
+    structure: Structure,
+    tensors: Iterator[Any],
+    native: Iterator[Any],
+    copies: list[Any] | None = None,
+) -> Any:
+    """An object with no crossing tensors, such as a model, is given back itself.
+
+    With `copies`, it is built anew like any other node, and the copy is added to that list.
+    """
     if isinstance(structure, Placeholder):
         return next(tensors if structure is TENSOR else native)
     if isinstance(structure, Constant):
         return structure.value
     kind, keys, children = structure
-    values = [unflatten(child, tensors, native) for child in children]
-    return kind(values if keys is None else dict(zip(keys, values, strict=True)))
+    values = [unflatten(child, tensors, native, copies) for child in children]
+    if kind is dict:
+        return dict(zip(keys or (), values, strict=True))
+    if not getattr(kind, "may_stay_itself", False):
+        return kind(values)
+    if copies is None:
+        return kind(values) if (source := kind.source) is None else source
+    copies.append(kind(values))
+    return copies[-1]
 
 
-def leaves(structure: Structure, path: Path = ()) -> Iterator[tuple[Path, Constant | Placeholder]]:
-    if not isinstance(structure, Branch):
-        yield path, structure
-        return
-    keys = structure.keys or range(len(structure.children))
-    for key, child in zip(keys, structure.children, strict=True):
-        yield from leaves(child, (*path, key))
+def nodes(structure: Structure, path: Path = ()) -> Iterator[tuple[Path, Structure]]:
+    yield path, structure
+    if isinstance(structure, Branch):
+        keys = structure.keys or range(len(structure.children))
+        for key, child in zip(keys, structure.children, strict=True):
+            yield from nodes(child, (*path, key))
+
+
+def leaves(structure: Structure) -> Iterator[tuple[Path, Constant | Placeholder]]:
+    return ((path, node) for path, node in nodes(structure) if not isinstance(node, Branch))
+
+
+def has_tensors(structure: Structure) -> bool:
+    if isinstance(structure, Branch):
+        return any(map(has_tensors, structure.children))
+    return structure is TENSOR
 
 
 def is_stable(structure: Structure) -> bool:

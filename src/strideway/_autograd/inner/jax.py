@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
+from operator import is_not
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ from ..calls import Call, Expected, Inner, Op
 from ..errors import NeedsLoop, not_repeatable
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Steps, derivatives, replaced
-from ..structure import Structure, is_stable
+from ..structure import NATIVE, Branch, Structure, flatten, is_stable
 from ..tolerance import differs
 
 _SIGNATURES = 256  # kept for each function, not counting shapes
@@ -123,16 +124,45 @@ class _Mutable(Exception):
     """A trace would go stale when an argument changes, and a cache would keep that one alive."""
 
 
+class _Stateful(Exception):
+    """The function changes an object that it is given, and a trace would change only a copy."""
+
+
+def _state_of(objects: list[Any]) -> tuple[Structure, list[Any]]:
+    arrays: list[Any] = []
+
+    def take(x: Any) -> Any:
+        if not isinstance(x, jax.Array):
+            return None
+        arrays.append(x)
+        return NATIVE
+
+    return flatten(objects, take), arrays
+
+
+def _invoke_on_copies(call: Call, inputs: Sequence[Any]) -> list[Any]:
+    copies: list[Any] = []
+    function = call.bind(inputs, copies)
+    structure, arrays = _state_of(copies)
+    returned = function()
+    structure_after, arrays_after = _state_of(copies)
+    if structure != structure_after or any(map(is_not, arrays, arrays_after)):
+        raise _Stateful
+    return call.accept(returned)
+
+
 class _Program:
     """The function for one set of constant arguments, compiled for whatever steps are asked."""
 
     def __init__(self, inner: Inner, arguments: Structure, expected: Expected | None) -> None:
-        if not is_stable(arguments):
+        # A model's other leaves, such as its activation functions, count by their identity.
+        assert isinstance(arguments, Branch)
+        if not all(map(is_stable, arguments.children[:2])):
             raise _Mutable
 
         def flat(native: Any, *inputs: Any) -> Any:
             call = Call(inner, arguments, native, expected)
-            results = call.invoke(inputs)
+            results = _invoke_on_copies(call, inputs)
             return {call.result: results}
 
         def traced(*arguments: Any) -> Any:
@@ -161,6 +191,7 @@ class Jax(Inner):
     tensor_types = (jax.Array,)
     result_types = (jax.Array, np.ndarray, np.generic)
     vectorises = True
+    traces = True
 
     def __init__(self, fn: Callable[..., Any], outer: str, out_like: Any) -> None:
         super().__init__(fn, outer, out_like)
@@ -193,15 +224,15 @@ class Jax(Inner):
 
     def _operand(self, tensor: Any) -> Any:
         """A compiled function takes a small NumPy view in less time than an array takes to make."""
-        if self._computes_on_host and tensor.is_cpu and tensor.nbytes <= _SMALL:
+        if self._takes_views and tensor.is_cpu and tensor.nbytes <= _SMALL:
             view = convert(tensor, "numpy")
             if view.dtype in _TAKEN_AS_THEY_ARE:
                 return view
         return convert(tensor, "jax")
 
     @cached_property
-    def _computes_on_host(self) -> bool:
-        return bool(jax.default_backend() == "cpu")
+    def _takes_views(self) -> bool:
+        return self.outer == "torch" and bool(jax.default_backend() == "cpu")
 
     def _trace(self, op: Op, use: Callable[[Flat], Any]) -> Any:
         """What `use` makes of the compiled function, or None if the function needs values."""
@@ -213,7 +244,7 @@ class Jax(Inner):
             return None
         try:
             answer = use(program.compiled(op.steps))
-        except _NEEDS_VALUES:
+        except (*_NEEDS_VALUES, _Stateful):
             program.can_trace = False
             return None
         op.call.traced = program
@@ -221,7 +252,9 @@ class Jax(Inner):
 
     def _run_eagerly(self, op: Op, sources: Sequence[Any]) -> list[Any]:
         def flat(native: Any, *inputs: Any) -> Any:
-            return {None: op.call.invoke(inputs)}
+            # The forward pass may have changed a model's state. Copies have the state from before.
+            copies: list[Any] | None = [] if derivatives(op.steps) else None
+            return {None: op.call.accept(op.call.bind(inputs, copies)())}
 
         jax_thread_pool.refuse_deadlock(self.name)
         inputs = [convert(x, "jax") for x in sources]

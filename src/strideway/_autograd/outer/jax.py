@@ -18,7 +18,8 @@ from jax.interpreters import ad, batching, mlir
 from ..._core import convert
 from ..._errors import PrecisionWarning, refusal
 from .. import clones
-from ..calls import GraphCache, Inner, Op, begin
+from ..arguments import begin
+from ..calls import GraphCache, Inner, Op
 from ..errors import unsupported
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Record, derivatives, replaced

@@ -6,14 +6,18 @@ A call that a graph cannot hold is a graph break, and runs as it does outside.
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
-from ..calls import Op, begin
+from ..arguments import begin
+from ..calls import INNERS, Op
+from ..constants import Constant
 from ..errors import NeedsValues
-from ..structure import Branch, Constant, Structure
-from .torch_function import INNERS, apply, call_eagerly
+from ..structure import Branch, Structure, has_tensors
+from .torch_function import apply, call_eagerly
 
 _PLAIN_VALUES = (type(None), bool, int, float, str, torch.dtype)
 _SYMBOLS = {torch.SymBool: bool, torch.SymInt: int, torch.SymFloat: float}
@@ -42,9 +46,12 @@ def _concrete(tree: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _node(name: str, args: Any, kwargs: Any) -> Any:
+def _node(key: str, args: Any, kwargs: Any) -> Any:
     _latest.structure = None
-    call, tensors = begin(INNERS[name], torch.Tensor, _concrete(args), _concrete(kwargs))
+    call, tensors = begin(INNERS[key], torch.Tensor, _concrete(args), _concrete(kwargs))
+    assert isinstance(call.arguments, Branch)
+    if any(map(has_tensors, call.arguments.children[2:])):  # a model's, which the graph cannot see
+        return ()
     try:
         results = apply(Op(call), tensors) if tensors else ()
     except NeedsValues:
@@ -66,17 +73,17 @@ def _as_literal(structure: Structure) -> Any:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _latest_literal(name: str) -> Any:
+def _latest_literal(key: str) -> Any:
     """A node gives only tensors, but the front end has just run it, so their tree is known."""
     literal = _latest.structure and _as_literal(_latest.structure)
     if literal is None:
-        _graph_breaks.add(name)
+        _graph_breaks.add(key)
     return literal
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _breaks_graph(name: str) -> bool:
-    return name in _graph_breaks
+def _breaks_graph(key: str) -> bool:
+    return key in _graph_breaks
 
 
 def _rebuild(literal: Any, tensors: list[Any]) -> Any:
@@ -92,14 +99,40 @@ def _rebuild(literal: Any, tensors: list[Any]) -> Any:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _call_outside_graph(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return call_eagerly(INNERS[name], args, kwargs)
+def _call_outside_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return call_eagerly(INNERS[key], args, kwargs)
 
 
-def call_in_graph(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if _is_plain((args, kwargs)) and not _breaks_graph(name):
-        tensors = _node(name, args, kwargs)
-        literal = _latest_literal(name)
+def call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _is_plain((args, kwargs)) and not _breaks_graph(key):
+        tensors = _node(key, args, kwargs)
+        literal = _latest_literal(key)
         if literal is not None:
             return _rebuild(literal, list(tensors))
-    return _call_outside_graph(name, args, kwargs)
+    return _call_outside_graph(key, args, kwargs)
+
+
+def _leaves(tree: Any) -> list[Any]:
+    if isinstance(tree, dict):
+        return _leaves(list(tree.values()))
+    if isinstance(tree, list | tuple):
+        return [leaf for child in tree for leaf in _leaves(child)]
+    return [tree]
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _dispatch_outside_graph(dispatch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return dispatch(args, kwargs)
+
+
+def dispatch_in_graph(
+    key: str, native: Callable[..., Any] | None, dispatch: Any, args: Any, kwargs: Any
+) -> Any:
+    """For a function with no fixed caller. `native` is that function if it is PyTorch's own."""
+    leaves = _leaves((args, kwargs))
+    if any([isinstance(x, torch.Tensor) for x in leaves]):  # noqa: C419
+        if native is None and _is_plain((args, kwargs)):
+            return call_in_graph(key, args, kwargs)
+        if native is not None and not any([isinstance(x, np.ndarray) for x in leaves]):  # noqa: C419
+            return native(*args, **kwargs)
+    return _dispatch_outside_graph(dispatch, args, kwargs)

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakValueDictionary, ref
+from weakref import ref
 
 import torch
 
 from ..._errors import refusal
 from .. import clones
-from ..calls import Inner, Op, begin
+from ..arguments import begin
+from ..calls import Inner, Op
 from ..errors import NeedsLoop
 from ..steps import Batch, Derivative, derivatives, replaced
 from ..torch_tensors import clone, stack
 from .torch_modes import is_being_traced, is_ordinary, untraced
 from .torch_values import run
-
-# A compiled graph can refer to a wrapped function only by name.
-INNERS: WeakValueDictionary[str, Inner] = WeakValueDictionary()
 
 
 def apply(op: Op, tensors: Sequence[Any]) -> Any:
@@ -31,7 +29,9 @@ def apply(op: Op, tensors: Sequence[Any]) -> Any:
 def _save(ctx: Any, op: Op, inputs: Sequence[Any], results: Sequence[Any]) -> Sequence[Any]:
     ctx.op, ctx.arity = op, len(inputs)
     ctx.set_materialize_grads(False)
-    might_not_repeat = not op.call.traced and op.call.inner.differentiates
+    # A compiled graph has one call for all of its runs, and so only a model's latest weights.
+    is_fixed = op.call.traced and (op.call.inner.model is None or not is_being_traced(inputs))
+    might_not_repeat = not is_fixed and op.call.inner.differentiates
     if might_not_repeat and any(ctx.needs_input_grad) and not derivatives(op.steps):
         # Copies, since the caller may write to its own.
         inputs = [*inputs, *[clone(x.detach(), clones.SAVED) for x in results]]

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from .. import clones
+from ..arguments import refresh_model
 from ..calls import Op
-from ..errors import NeedsLoop
+from ..errors import NeedsLoop, not_repeatable
 from ..specs import Spec, spec_of
-from ..steps import Batch
-from ..torch_tensors import record
+from ..steps import Batch, Derivative, derivatives
+from ..torch_tensors import record, tensors_differ
 from .torch_values import run
 
 # A graph can name an op only by a plain value, and never says when it has done with it.
@@ -22,7 +23,22 @@ _OPS: dict[str, tuple[Op, list[Spec]]] = {}
 
 def _run(name: str, tensors: list[Any]) -> list[Any]:
     op, specs = _OPS[name]
+    if op.call.inner.traces and op.call.inner.model is not None:
+        _follow_model(op, tensors)
     return [_as_promised(x, spec) for x, spec in zip(run(op, tensors), specs, strict=True)]
+
+
+def _follow_model(op: Op, tensors: list[Any]) -> None:
+    """A forward pass takes the model's present weights, and a backward pass must have the same."""
+    call = op.call
+    if not derivatives(op.steps):
+        call.model_has_changed |= refresh_model(call)
+    elif call.model_has_changed and isinstance(step := op.steps[-1], Derivative) and step.checked:
+        primals, _, first = step.split(tensors)
+        again = run(Op(call, op.steps[:-1]), primals)
+        for index, old in zip(step.of, first, strict=True):
+            if tensors_differ(again[index], old, same_kernels=True):
+                raise not_repeatable(call.inner.name)
 
 
 def _as_promised(x: Any, spec: Spec) -> Any:

@@ -60,12 +60,12 @@ def _opener_of(cls: type) -> _Contents | None:
 registry.on_change += [_is_tensor_type.cache_clear, _opener_of.cache_clear]
 
 
-def find_tensor(x: Any) -> Any:
-    """One of the tensors nearest to `x`, which may be `x` itself; or None."""
+def find_tensor(x: Any, is_wanted: Callable[[type], bool] | None = None) -> Any:
+    """One of the wanted tensors nearest to `x`, which may be `x` itself; or None."""
     level, seen = [x], set[int]()
     for _ in range(MAX_DEPTH):
         types = set(map(type, level))
-        if tensors := set(filter(_is_tensor_type, types)):
+        if tensors := set(filter(is_wanted, filter(_is_tensor_type, types))):
             return next(each for each in level if type(each) in tensors)
         openers = {cls: opener for cls in types if (opener := _opener_of(cls))}
         if not openers:
