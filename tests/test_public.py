@@ -24,7 +24,7 @@ SIGNATURES = {
     "to_shared_memory": "(x)",
     "view": "(x, /)",
     "watch": "(strict=False)",
-    "wrap": "(fn=None, *, inner, outer, out_like=None)",
+    "wrap": "(fn=None, *, inner, outer=None, out_like=None)",
     "zeros": "(shape, dtype='float32', *, to='numpy', align=None, device=None)",
 }
 MEMBERS = {

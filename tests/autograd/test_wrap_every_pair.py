@@ -288,6 +288,33 @@ def test_arrays_on_other_and_several_devices(inner):
         same(run(jax.device_put(np.ones(4, "float32"), spread)), [1, 2, 3, 4])
 
 
+@needs("jax")
+@pytest.mark.parametrize("inner", ["torch", "warp", "numpy"])
+def test_no_eager_transformation_compiles_on_every_call(inner, caplog):
+    module(inner)
+    f = sw.wrap(lambda x: x, inner=inner, outer="jax")
+    total = lambda x: f(x).sum()  # noqa: E731
+    runs = [jax.vmap(f), jax.vmap(jax.vmap(f)), jax.checkpoint(f)]
+    if inner != "numpy":
+        runs += [jax.vmap(jax.grad(total)), jax.grad(lambda x: jax.vmap(total)(x).sum())]
+        runs += [jax.jacrev(f), jax.grad(jax.checkpoint(total))]
+    if inner == "torch":
+        runs += [jax.jacfwd(f), jax.hessian(total)]
+    x = jnp.ones((2, 3))
+    for run in runs:
+        run(x)
+        with jax.log_compiles():
+            run(x)
+        assert "Compiling" not in caplog.text
+
+
+@needs("jax")
+def test_rows_of_different_shapes_are_refused():
+    f = sw.wrap(lambda x: x[x > 0], inner="numpy", outer="jax")
+    with pytest.raises(sw.ConversionError, match="different shapes or dtypes for different rows"):
+        jax.vmap(f)(jnp.array([[1.0, 1.0], [1.0, -1.0]]))
+
+
 @each_caller
 def test_as_a_decorator_and_on_a_method(caller):
     class Scaler:
@@ -325,3 +352,47 @@ def test_importing_the_package_loads_no_bridge():
     loaded = "print([name for name in sys.modules if '_autograd' in name or name == 'numpy'])"
     done = in_child(loaded, prelude="import strideway\n")
     assert done.stdout.strip() == "['strideway._autograd']"
+
+
+class TestWatch:
+    @staticmethod
+    def listed(run):
+        with sw.watch() as copies:
+            run()
+        sizes = collections.Counter()
+        for each in copies._largest_first():
+            sizes[each.reasons[0].code] += each.nbytes
+        return sizes
+
+    @needs("torch", "jax")
+    def test_the_inputs_of_torch_are_listed_with_every_row(self):
+        f, rows = sw.wrap(torch.sin, inner="torch", outer="jax"), jnp.ones((5, 16))
+        assert self.listed(lambda: f(rows))["wrap-input"] == rows.nbytes
+        assert self.listed(lambda: jax.vmap(f)(rows))["wrap-input"] == rows.nbytes
+
+    @needs("torch", "jax")
+    def test_a_strict_watch_lists_the_clones_and_does_not_raise(self):
+        pytest.importorskip("jax.experimental.buffer_callback")
+        x = jnp.ones(16)
+        run = jax.jit(sw.wrap(torch.sin, inner="torch", outer="jax", out_like=x))
+        with sw.watch(strict=True) as copies:
+            run(x).block_until_ready()
+        assert copies.copied_bytes == 2 * x.nbytes
+        assert "wrap-input" in str(copies) and "wrap-callback" in str(copies)
+
+    @needs("torch", "warp")
+    def test_saved_results_and_warps_inputs(self):
+        f, x = sw.wrap(module("warp").clone, inner="warp", outer="torch"), torch.ones(16)
+        sizes = self.listed(lambda: f(x.requires_grad_()).backward(x))
+        assert sizes["wrap-saved"] == sizes["wrap-input"] == 64
+
+    @needs("torch", "jax")
+    def test_a_numpy_array_that_jax_closes_over(self):
+        table = np.ones(16, "float32")
+        f = sw.wrap(lambda x: x * table, inner="jax", outer="torch")
+        assert self.listed(lambda: f(torch.ones(16)))["wrap-constant"] == 64
+
+    @each_caller
+    def test_stacked_rows(self, caller):
+        run = caller.run(caller.vmap(caller.wrap(np.sin, "numpy")))
+        assert self.listed(lambda: run(np.stack([X, X])))["wrap-stacked"] == 24

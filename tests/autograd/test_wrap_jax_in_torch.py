@@ -3,6 +3,7 @@
 import dataclasses
 import types
 
+import habits
 import numpy as np
 import pytest
 
@@ -173,6 +174,11 @@ def test_python_control_flow_on_values():
     close(torch.vmap(slope)(rows[:, 1]), torch.tensor([12.0, 4.0]))
     close(torch.func.grad(slope)(rows[0, 1]), torch.tensor(12.0))
     close(torch.vmap(torch.vmap(f))(rows[None, :, 1])[0], torch.tensor([8.0, -4.0]))
+
+
+def test_a_custom_backward_sees_each_row_of_a_vmap_by_itself():
+    f, rows, w = wrap(habits.in_jax()["custom clip"].step), torch.ones(4, 3), random(3)
+    close(torch.autograd.grad(torch.vmap(f, (0, None))(rows, w).sum(), w)[0], torch.full((3,), 1.2))
 
 
 def test_a_random_key_is_an_argument_like_any_other():

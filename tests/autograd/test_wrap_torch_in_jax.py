@@ -1,16 +1,19 @@
 """PyTorch inside JAX. Each result is compared with JAX alone, or with PyTorch alone."""
 
 import gc
+import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from types import SimpleNamespace
 
+import habits
 import numpy as np
 import pytest
 
 import strideway as sw
 
-from support import jax, jnp, needs, torch, x64
+from support import in_child, jax, jnp, needs, torch, x64
 
 pytestmark = needs("torch", "jax")
 eager_and_jit = pytest.mark.parametrize(
@@ -110,6 +113,69 @@ def test_vmap_is_one_call_where_it_can_be():
     close(jax.vmap(jax.grad(f))(jnp.arange(50.0)), np.cos(np.arange(50, dtype="float32")))
     assert len(calls) == 2  # forward, and again for the gradient
     assert jax.vmap(jax.grad(f))(jnp.zeros(0)).shape == (0,)
+
+
+def _assert_vmap_is_row_by_row(f, rows, w):
+    def loss(each):
+        return jax.grad(lambda rows, w: jnp.square(each(rows, w)).sum(), (0, 1))
+
+    expected = loss(lambda rows, w: jnp.stack([f(row, w) for row in rows]))(rows, w)
+    close(loss(jax.vmap(f, (0, None)))(rows, w), expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["hook", "clipping hook", "custom clip", "module hook", "caught exception", "checkpoint"],
+)
+def test_vmap_does_what_each_row_would(name):
+    rows = jnp.array([[1.0, 2, 3], [-1, 0.5, 2]])
+    _assert_vmap_is_row_by_row(wrap(habits.in_torch()[name].step), rows, random(3))
+
+
+def test_a_frozen_encoder_under_vmap():
+    encoder = (
+        torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval().requires_grad_(False)
+    )
+    _assert_vmap_is_row_by_row(wrap(lambda x, w: encoder(x) * w), random(2, 1, 3, 4), random(4))
+
+
+def test_vmap_loops_if_the_function_cannot_be_watched(monkeypatch):
+    from strideway._autograd.inner import torch_observer, torch_steps
+
+    assert torch_observer.observer_works()
+    monkeypatch.setattr(torch_observer, "_name_of", lambda _: "")
+    monkeypatch.setattr(torch_steps, "observer_works", torch_observer.observer_works.__wrapped__)
+    _assert_vmap_is_row_by_row(wrap(habits.in_torch()["hook"].step), random(2, 3), random(3))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["no_grad", "data", "custom reversal", "masking hook", "custom clip", "once differentiable"],
+)
+def test_forward_mode_agrees_with_reverse_mode(name):
+    step = habits.in_torch()[name].step
+    f, inputs = wrap(lambda x, w: (step(x, w), (x * 0).sqrt())), (random(3), random(3, seed=1))
+    close(
+        *[jacobian(lambda *xs: f(*xs)[0], (0, 1))(*inputs) for jacobian in (jax.jacfwd, jax.jacrev)]
+    )
+
+
+def test_every_second_order_agrees_around_no_grad():
+    f = wrap(lambda x: habits.in_torch()["no_grad"].step(x, 1))
+    for outer, inner in product([jax.jacfwd, jax.jacrev], repeat=2):
+        close(outer(inner(f))(1.0), np.float32(2 * np.cos(1)))
+
+
+def test_torchs_own_forward_mode_serves_where_there_is_no_backward_pass():
+    def overwriting(x):
+        return x.exp().mul_(2)
+
+    def with_no_grad(x):
+        return overwriting(x) * torch.no_grad()(torch.sin)(x)
+
+    assert jax.jvp(wrap(overwriting), (0.0,), (1.0,))[1] == 2
+    with pytest.raises(NotImplementedError, match="would disagree with reverse mode"):
+        jax.jvp(wrap(with_no_grad), (0.0,), (1.0,))
 
 
 @eager_and_jit
@@ -423,3 +489,31 @@ def test_wrapped_functions_nest():
     innermost = sw.wrap(jnp.sin, inner="jax", outer="torch")
     f = wrap(lambda x: innermost(x) * x)
     close(jax.jit(jax.grad(jax.grad(f)))(1.0), np.float32(2 * np.cos(1) - np.sin(1)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot be kept to one core")
+def test_wrapped_functions_nest_on_one_core():
+    program = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import jax, jax.numpy as jnp, pytest, strideway as sw
+from strideway._autograd import jax_thread_pool
+from strideway._autograd.outer.jax_callbacks import buffer_callback
+
+ones, key = jnp.ones((512, 512)) / 512, jax.random.key(0)
+
+def gradient(fn, *rest):
+    innermost = sw.wrap(fn, inner="jax", outer="torch")
+    f = sw.wrap(lambda x: innermost(x, *rest), inner="torch", outer="jax")
+    return float(jax.jit(jax.grad(lambda x: f(x @ x).sum()))(ones)[0, 0])
+
+assert gradient(lambda x, w, key: x @ w @ ones + jax.random.normal(key), ones, key) == 2
+if buffer_callback is None:
+    with pytest.raises(Exception, match="would wait forever"):
+        gradient(lambda x: x @ x if x[0, 0] else x)
+    jax_thread_pool._spare_device = lambda: None
+    with pytest.raises(Exception, match="would wait forever"):
+        gradient(lambda x: x @ x)
+"""
+    in_child(program, prelude="", XLA_FLAGS="")

@@ -263,3 +263,45 @@ def test_no_kernel_runs_on_made_up_values():
     jax.eval_shape(sw.wrap(lambda x: product(x, x, state.out), inner="warp", outer="jax"), X)
     assert not state.out.numpy().any()
     close(product(wp.array(X), wp.array(X)), X**2)
+
+
+@needs("jax")
+@pytest.mark.parametrize("is_new", [True, False])
+def test_native_code_reads_only_zeros_from_a_kernel_that_was_skipped(is_new):
+    seven, buffer, seen = wp.full(1, 7, dtype=int), wp.full(300, 1 << 30, dtype=int), []
+
+    def meshed(points: wp.array(dtype=wp.vec3)):
+        wp.full(300, 1 << 30, dtype=int)  # leaves large numbers in freed memory
+        indices, never_written = (
+            wp.empty(300, dtype=int) if is_new else buffer,
+            wp.empty_like(buffer),
+        )
+        wp.launch(_kernels().count_up, 300, [seven, indices])
+        seen.append((indices.numpy().max(), never_written.numpy().any(), seven.numpy()[0]))
+        assert seen[-1][0] < 300  # or the mesh would crash
+        wp.Mesh(points, indices)
+        return wp.clone(points)
+
+    f, points = (
+        sw.wrap(meshed, inner="warp", outer="jax"),
+        np.random.default_rng(0).random((300, 3), "f"),
+    )
+    jax.eval_shape(f, points)
+    assert seen == [(0, False, 7)] and (buffer.numpy() == 1 << 30).all()
+    close(jax.jit(f)(points), points)
+
+
+@needs("jax")
+def test_without_its_patches_the_bridge_refuses(monkeypatch):
+    from strideway._autograd.inner import warp_adjoints, warp_dry_run
+
+    monkeypatch.setattr(warp_dry_run._DryRun, "patch", lambda _: None)
+    monkeypatch.setattr(warp_dry_run, "_patches_work", warp_dry_run._patches_work.__wrapped__)
+    monkeypatch.setattr(warp_adjoints.Adjoints, "_register", lambda *_: None)
+    warp_adjoints.check_patch.cache_clear()
+    with pytest.raises(NotImplementedError, match="out_like"):
+        jax.eval_shape(sw.wrap(wp.clone, inner="warp", outer="jax"), X)
+    f = sw.wrap(wp.clone, inner="warp", outer="jax", out_like=X)
+    close(jax.jit(f)(X), X)
+    with pytest.raises(NotImplementedError, match="cannot attach gradients"):
+        jax.grad(lambda x: f(x).sum())(X)

@@ -37,3 +37,13 @@ def spring_energy(
     i = wp.tid()
     stretch = wp.length(points[links[i, 0]] - points[links[i, 1]]) - wp.float64(1.0)
     wp.atomic_add(energy, 0, stiffness[0] * stretch * stretch)
+
+
+@wp.func
+def put(values: wp.array(dtype=int), index: int):
+    values[index] = index
+
+
+@wp.kernel
+def count_up(unchanged: wp.array(dtype=int), indices: wp.array(dtype=int)):
+    put(indices, wp.tid() + unchanged[0] - 7)

@@ -14,7 +14,6 @@ from .._convert.trees import (
     warn_unconverted,
     why_left_behind,
 )
-from .._convert.trees.kinds import Kind, kind_of
 from .._convert.trees.left_behind import beside_the_children, has_numbers, not_numbers
 from .._convert.trees.nodes import RegisteredNode
 from .._convert.trees.search import find_tensor
@@ -23,6 +22,7 @@ from .._errors import Reason, refusal
 from . import clones
 from .calls import Call, Expected, Inner, only_tensors
 from .constants import Constant
+from .node_defs import acts_as_tensor
 from .specs import Spec, spec_of
 from .structure import (
     NATIVE,
@@ -46,8 +46,8 @@ def is_numeric_array(x: Any) -> bool:
 
 def _unwrapped(x: Any) -> Any:
     """A wrapper such as `nnx.Param` is a tensor when it is an argument by itself."""
-    node = open_node(x) if kind_of(type(x)) is Kind.PRODUCER else None  # type: ignore[arg-type]
-    return node.children[0] if node and node.is_wrapper else x
+    node = open_node(x) if is_tensor(x) or is_array(x) else None
+    return node.children[0] if node and acts_as_tensor(node) else x
 
 
 class _Leaves:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import MethodType
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from .._convert.trees import open_node, path_name
 from .._convert.trees.nodes import RegisteredNode
 from .._errors import ConversionError, refusal, type_name
 from .._model.dtypes import NARROWED
+from .._process.signals import reraise_interrupt
 from .constants import Constant
 from .errors import GIVE_OUT_LIKE, NeedsValues
 from .specs import Spec, dummy_values, spec_of
@@ -55,7 +56,7 @@ class Inner(ABC):
         self.model = owner if isinstance(open_node(owner), RegisteredNode) else None
 
     def bound_to(self, model: Any) -> Callable[..., Any]:
-        return MethodType(self.fn.__func__, model) if isinstance(self.fn, MethodType) else model  # type: ignore[no-any-return]
+        return MethodType(self.fn.__func__, model) if isinstance(self.fn, MethodType) else model
 
     @abstractmethod
     def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
@@ -77,6 +78,7 @@ class Inner(ABC):
         except ConversionError:
             raise
         except Exception as error:
+            reraise_interrupt(error)
             message = (
                 f"{self.name} was run on made-up values to learn the shapes of its results, "
                 f"and raised {type(error).__name__}: {str(error).rstrip('.')}"
@@ -229,13 +231,14 @@ class GraphCache:
     It holds only the latest, so a forward pass that no backward pass follows leaks nothing.
     """
 
-    __slots__ = ("graph",)
-
-    def __init__(self) -> None:
-        self.graph: Any = None
+    graph: Any = None
 
     def clear(self) -> None:
         self.graph = None
+
+    def clear_after(self, x: Any) -> None:
+        """When `x` has gone. The callback is C code, in which no signal's exception is lost."""
+        self._watcher = ref(x, partial(vars(self).pop, "graph"))
 
 
 class Op:

@@ -17,6 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._process.signals import reraise_interrupt
 from .errors import unsupported
 
 _is_occupied = ContextVar("strideway.in_jax_callback", default=False)
@@ -43,7 +44,8 @@ def _spare_device() -> Any:
         with jax.default_device(device):
             probe = jax.jit(lambda x: x + 1)(np.float32(1))
         return device if probe.devices() == {device} and np.asarray(probe) == 2 else None
-    except Exception:  # a private entry point can change in any way
+    except Exception as error:  # a private entry point can change in any way
+        reraise_interrupt(error)
         return None
 
 

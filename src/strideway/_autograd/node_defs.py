@@ -10,12 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 from .._convert import registry
-from .._convert.trees import CannotHold, Node, is_tensor, open_node, warn_unconverted
+from .._convert.trees import CannotHold, Node, is_array, is_tensor, open_node, warn_unconverted
 from .._convert.trees.containers import rebuild_dataclass
 from .._convert.trees.left_behind import cannot_hold
 from .._convert.trees.nodes import RegisteredNode
 from .._errors import refusal, summary_of, type_name
 from .._frameworks import pytrees
+from .._process.signals import reraise_interrupt
 from .constants import Constant
 
 
@@ -58,6 +59,11 @@ def _framework_of(x: Any) -> str | None:
     return adapter.name if adapter else None
 
 
+def acts_as_tensor(node: Node) -> bool:
+    """As `nnx.Param` does. A model with a single weight does not."""
+    return node.is_wrapper and (is_tensor(node.source) or is_array(node.source))
+
+
 class RegisteredDef:
     """A node of a pytree registry. As for `jax.jit`, its static data is compared by `==`."""
 
@@ -68,7 +74,7 @@ class RegisteredDef:
         source = node.source
         self._cls = type(source)
         self._flattened = node.flattened._replace(keys=node.keys, children=[])
-        self.may_stay_itself = not (has_crossing_tensors or node.is_record or node.is_wrapper)
+        self.may_stay_itself = not (has_crossing_tensors or node.is_record or acts_as_tensor(node))
         self._empty = self._source = None
         if node.is_mapping:
             self._empty = {}
@@ -98,14 +104,14 @@ class RegisteredDef:
         return source
 
     def _unflatten(self, children: list[Any]) -> Any:
-        framework = self._flattened.framework
-        if pytrees.holds_only_its_frameworks_tensors(self._cls):
+        if framework := pytrees.only_framework_of(self._cls):
             for child in children:
                 if type(child) is dict or _framework_of(child) not in (None, framework):
                     raise CannotHold(f"it holds only {framework} tensors")
         try:
             new = self._flattened.unflatten(children)
         except Exception as error:  # a library's own check may refuse in any way
+            reraise_interrupt(error)
             raise CannotHold(summary_of(error)) from None
         node = open_node(new)
         for kept, given in zip(node.children if node else (), children, strict=False):
@@ -119,7 +125,8 @@ class RegisteredDef:
         ours, theirs = self._flattened.static, other._flattened.static
         try:
             return ours is theirs or bool(ours == theirs)
-        except (ValueError, RuntimeError):  # there is an array in it
+        except (ValueError, RuntimeError) as error:  # there is an array in it
+            reraise_interrupt(error)
             return False
 
     def __hash__(self) -> int:

@@ -7,7 +7,7 @@ One that cannot be traced runs operation by operation, and is checked to repeat 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cache, lru_cache, partial
 from operator import is_not
 from typing import Any
 
@@ -186,6 +186,11 @@ class _Program:
         return function
 
 
+@cache
+def _is_on_host() -> bool:
+    return bool(jax.default_backend() == "cpu")
+
+
 class Jax(Inner):
     title = "JAX"
     tensor_types = (jax.Array,)
@@ -224,15 +229,11 @@ class Jax(Inner):
 
     def _operand(self, tensor: Any) -> Any:
         """A compiled function takes a small NumPy view in less time than an array takes to make."""
-        if self._takes_views and tensor.is_cpu and tensor.nbytes <= _SMALL:
+        if self.outer == "torch" and tensor.is_cpu and tensor.nbytes <= _SMALL and _is_on_host():
             view = convert(tensor, "numpy")
             if view.dtype in _TAKEN_AS_THEY_ARE:
                 return view
         return convert(tensor, "jax")
-
-    @cached_property
-    def _takes_views(self) -> bool:
-        return self.outer == "torch" and bool(jax.default_backend() == "cpu")
 
     def _trace(self, op: Op, use: Callable[[Flat], Any]) -> Any:
         """What `use` makes of the compiled function, or None if the function needs values."""

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._core import convert
+from ..._process.forks import fork_safe_lock
+from ..._process.signals import reraise_interrupt
 from ..calls import Call, Inner, Op
 from ..host import on_host
 from ..steps import Batch, Derivative, Record
@@ -24,7 +26,7 @@ from .torch_engine import vjp
 from .torch_steps import Evaluation, conjugated, replay_state_index
 
 # XLA runs independent callbacks side by side, and PyTorch has one random generator.
-_LOCK = threading.RLock()
+_LOCK = fork_safe_lock()
 # The holder may itself be waiting for a callback. A run without the lock is checked like any other.
 _LOCK_TIMEOUT_SECONDS = 10
 
@@ -96,7 +98,8 @@ class Torch(Inner):
     def _run(self, op: Op, sources: Sequence[Any]) -> list[Any]:
         try:
             return self._evaluate(op, sources, may_vectorise=True)
-        except RuntimeError:
+        except RuntimeError as error:
+            reraise_interrupt(error)
             # A batch may be vectorised without complaint, and then fail in its backward pass.
             steps = op.steps
             if not any(

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..._process.signals import reraise_interrupt
 from ..errors import unsupported
 from ..torch_tensors import clone
 
@@ -42,8 +43,8 @@ def engine() -> Engine:
     try:
         if _behaviour(_directly) == _behaviour(_publicly):
             return _directly
-    except Exception:  # a private entry point can change in any way
-        pass
+    except Exception as error:  # a private entry point can change in any way
+        reraise_interrupt(error)
     return _publicly
 
 

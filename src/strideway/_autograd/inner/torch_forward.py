@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ..._process.signals import reraise_interrupt
 from ..torch_tensors import tensors_differ
 from .torch_engine import differentiable, refuse_once_differentiable, vjp
 
@@ -31,13 +32,14 @@ def jvp(name: str, results: Any, varied: Any, tangents: Any, nested: bool) -> li
     try:
         if (found := _by_transposing(results, varied, tangents)) is not None:
             return found
-    except RuntimeError:  # an operation has no double backward
-        pass
+    except RuntimeError as error:  # an operation has no double backward
+        reraise_interrupt(error)
     if sum(x.numel() for x in results) > MOST_BACKWARD_PASSES:
         return None
     try:
         found = [_by_rows(result, varied, tangents, nested) for result in results]
-    except RuntimeError:  # there is no backward pass at all, as after some in-place steps
+    except RuntimeError as error:  # there is no backward pass at all, as after some in-place steps
+        reraise_interrupt(error)
         return None
     refuse_once_differentiable(name, found)
     return found
@@ -58,11 +60,16 @@ def _by_transposing(results: Any, varied: Any, tangents: Any) -> list[Any] | Non
 
     # Another sign and size show up clipping and masking.
     probes = [scaled(x) * -(64 if x.element_size() > 2 else 4) for x in cotangents]
-    implied = vjp(found, tangents, probes, False)
-    for new, old in zip(implied, vjp(results, varied, probes, False), strict=True):
-        if tensors_differ(new, old, same_kernels=False):
-            return None
-    return found
+
+    def agrees(part: slice) -> bool:
+        actual = vjp(results[part], varied, [x.clone() for x in probes[part]], False)
+        if len(results[part]) > 1 and not all(x.isfinite().all() for x in actual):
+            # One result's infinite slope would hide every other's error.
+            return all(agrees(slice(index, index + 1)) for index in range(len(results)))
+        pairs = zip(vjp(found[part], tangents, probes[part], False), actual, strict=True)
+        return not any(tensors_differ(new, old, same_kernels=False) for new, old in pairs)
+
+    return found if agrees(slice(None)) else None
 
 
 def _by_rows(result: Any, varied: Any, tangents: Any, nested: bool) -> Any:

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from ..._process.signals import reraise_interrupt
+
 _T = TypeVar("_T")
 
 _AUTOGRAD_API = frozenset(
@@ -90,5 +92,6 @@ def observer_works() -> bool:
     probes = (lambda x: x * x.requires_grad, _Identity.apply, torch.no_grad()(torch.sin))
     try:
         return all(map(_is_stopped, probes)) and not _is_stopped(torch.sin)
-    except Exception:
+    except Exception as error:
+        reraise_interrupt(error)
         return False

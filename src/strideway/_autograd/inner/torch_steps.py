@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._core import convert
+from ..._process.signals import reraise_interrupt
 from ..calls import Call
 from ..errors import not_repeatable, unsupported
 from ..steps import Batch, Derivative, Record, Steps, derivatives, replaced
@@ -92,6 +93,7 @@ class Evaluation(NamedTuple):
             try:
                 return self._vectorise(before, step, inputs, index)
             except Exception as error:  # control flow, randomness and more; a true fault will recur
+                reraise_interrupt(error)
                 if self.is_vectorised:
                     raise
                 by_row = self._replace(may_vectorise=not isinstance(error, NeedsAutograd))
@@ -152,6 +154,7 @@ class Evaluation(NamedTuple):
             function = partial(run, inside._replace(is_dual=True))
             return list(torch.func.jvp(function, (*map(clone, varied),), (*seeds,))[1])
         except (NeedsAutograd, RuntimeError) as error:
+            reraise_interrupt(error)
             message = (
                 f"{name} has no forward mode: its backward pass cannot be transposed, and "
                 "PyTorch's own forward mode fails on it or would disagree with reverse mode"

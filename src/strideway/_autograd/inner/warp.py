@@ -7,10 +7,9 @@ from the forward pass would read whatever a later call had left in the function'
 from __future__ import annotations
 
 import inspect
-import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,8 @@ import warp as wp
 from ..._convert.options import find_dtype
 from ..._core import convert, view
 from ..._errors import refusal
+from ..._process.forks import fork_safe_lock
+from ..._process.signals import tolerating
 from .. import clones
 from ..calls import Call, Op
 from ..errors import WroteToInput, not_repeatable, unsupported
@@ -34,7 +35,7 @@ from .warp_dry_run import launches_skipped
 from .warp_tape import Tape, add
 
 # Warp has one tape and one current device for all threads.
-_LOCK = threading.RLock()
+_LOCK = fork_safe_lock()
 
 
 def _declared_dtypes(fn: Callable[..., Any]) -> dict[Path, Any]:
@@ -43,7 +44,7 @@ def _declared_dtypes(fn: Callable[..., Any]) -> dict[Path, Any]:
         signature = inspect.signature(fn)
     except ValueError:  # a built-in that has none
         return {}
-    with suppress(Exception):  # a postponed annotation is any expression
+    with tolerating(Exception):  # a postponed annotation is any expression
         signature = inspect.signature(fn, eval_str=True)
     declared: dict[Path, Any] = {}
     for place, parameter in enumerate(signature.parameters.values()):

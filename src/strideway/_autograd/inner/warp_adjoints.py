@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import warp as wp
 
 from ..._errors import ConversionError
+from ..._process.signals import reraise_interrupt
 from ..errors import unsupported
 from ..specs import spec_of
 
@@ -142,7 +143,8 @@ def _patch_works() -> bool:
             tape.backward()
             gradient = source.grad.numpy().tolist()
         return bool(gradient == [0, 1] and source.grad is None)
-    except Exception:  # a patched attribute can change in any way
+    except Exception as error:  # a patched attribute can change in any way
+        reraise_interrupt(error)
         return False
 
 

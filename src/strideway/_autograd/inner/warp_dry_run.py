@@ -16,6 +16,7 @@ from typing import Any
 
 import warp as wp
 
+from ..._process.signals import reraise_interrupt
 from ..errors import GIVE_OUT_LIKE, unsupported
 from .warp_accesses import accesses, arrays_named
 
@@ -72,7 +73,8 @@ def _patches_work() -> bool:
             wp.empty_like(array)
             array[1:].reshape((1, 1))  # views, which must not be zeroed
         return run.allocations == 2 and {"kernel", "inputs", "outputs"} <= {*_LAUNCH.parameters}
-    except Exception:  # a patched attribute can change in any way
+    except Exception as error:  # a patched attribute can change in any way
+        reraise_interrupt(error)
         return False
 
 

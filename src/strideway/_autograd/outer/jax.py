@@ -6,7 +6,6 @@ Outside `jit` it runs the function directly, with no callback and no need to kno
 from __future__ import annotations
 
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -69,7 +68,7 @@ def _run(*inputs: Any, op: Op) -> list[Any]:
         arrays = [convert(x, "jax", device=device) for x in results]
     if op.cache and isinstance(op.steps[-1], Record):
         # No backward pass can come without the replay state, but JAX's caches may hold the op.
-        weakref.finalize(arrays[-1], op.cache.clear)
+        op.cache.clear_after(arrays[-1])
     return arrays
 
 

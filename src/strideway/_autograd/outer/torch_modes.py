@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from ..._process.signals import reraise_interrupt
+
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -19,7 +21,8 @@ def _private(path: str, cautious: object) -> Callable[[], Any]:
         for name in path.split("."):
             question = getattr(question, name)
         question()
-    except Exception:  # a private entry point can change in any way
+    except Exception as error:  # a private entry point can change in any way
+        reraise_interrupt(error)
         return lambda: cautious
     return question  # type: ignore[no-any-return]
 
