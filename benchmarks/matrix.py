@@ -84,7 +84,7 @@ def everyday_calls():
     yield "torch into torch", own("torch"), "torch", torch.as_tensor
     yield "JAX into JAX", own("jax"), "jax", jax.numpy.asarray
     yield "A table's column into NumPy", pa.chunked_array([column]), "numpy", np.asarray
-    yield "A NumPy subclass into torch", own("numpy").view(np.recarray), "torch", torch.from_dlpack
+    yield "A NumPy subclass into torch", own("numpy").view(np.memmap), "torch", torch.from_dlpack
     yield "A third party's into NumPy", Producer(own("numpy")), "numpy", np.from_dlpack
     yield "A third party's into torch", Producer(own("numpy")), "torch", torch.from_dlpack
 

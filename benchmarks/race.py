@@ -16,8 +16,8 @@ def race(contenders, rounds, settle=0, turn=TURN_SECONDS):
     calls = {}
     for name, timer in timers.items():
         timer.timeit(1)
-        once = timer.timeit(1)
-        calls[name] = max(1, int(turn / (once if once > 1e-4 else timer.timeit(20) / 20)))
+        once = min(timer.repeat(2, 1))
+        calls[name] = max(1, int(turn / (once if once > 1e-4 else min(timer.repeat(2, 10)) / 10)))
     best = dict.fromkeys(timers, float("inf"))
     for round_ in range(rounds):
         for name, timer in timers.items():

@@ -2,7 +2,7 @@
 
 #include "release.h"
 
-// The layout is fixed by the specification.
+// These two layouts are fixed by the specification.
 typedef struct ArrowArray {
     int64_t length, null_count, offset, n_buffers, n_children;
     const void **buffers; // the first holds a bit for each entry that is valid
@@ -10,6 +10,14 @@ typedef struct ArrowArray {
     void (*release)(struct ArrowArray *);
     void *private_data;
 } ArrowArray;
+
+typedef struct {
+    ArrowArray array;
+    int64_t device_id;
+    int32_t device_type; // as DLPack numbers them
+    void *sync_event;
+    int64_t reserved[3];
+} ArrowDeviceArray;
 
 static bool may_have_nulls(const ArrowArray *array) {
     return array->n_buffers < 1 || (array->null_count && array->buffers[0]);
@@ -38,13 +46,13 @@ static Outcome describe(Source *source, const ArrowArray *array, const Item *ite
 
 // An array never changes its buffers, so it is held in place of the export.
 Outcome read_arrow(Source *source, PyObject *array, PyObject *export, const Item *item) {
-    ArrowArray exported = {0};
+    ArrowDeviceArray exported = {0};
     PyObject *arguments[] = {array, PyLong_FromVoidPtr(&exported)};
     PyObject *done = arguments[1] ? PyObject_Vectorcall(export, arguments, 2, NULL) : NULL;
-    const Outcome outcome = !done              ? READ_FAILED
-                            : exported.release ? describe(source, &exported, item)
-                                               : READ_DECLINED;
-    if (exported.release) exported.release(&exported);
+    Outcome outcome = done ? READ_DECLINED : READ_FAILED;
+    if (done && exported.array.release && exported.device_type == SW_DL_CPU)
+        outcome = describe(source, &exported.array, item);
+    if (exported.array.release) exported.array.release(&exported.array);
     Py_XDECREF(arguments[1]);
     Py_XDECREF(done);
     return outcome == READ_DONE ? source_keep(source, array) : outcome;

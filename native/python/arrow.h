@@ -3,8 +3,8 @@
 
 #include "source.h"
 
-// `export(array, address)` fills an ArrowArray. Arrays with nulls, or with no numbers, are
-// declined.
+// `export(array, address)` fills an ArrowDeviceArray. One that is not in host memory, or has nulls
+// or no numbers, is declined.
 Outcome read_arrow(Source *source, PyObject *array, PyObject *export, const Item *item);
 
 // Describes row-major memory as an ArrowArray, and calls `import` with the struct's address. Any

@@ -77,10 +77,21 @@ static Outcome read_in_python(PyObject *function, PyObject *object, Source *sour
     return outcome;
 }
 
+// A class's own `__getattr__` would take microseconds to say that there is none.
+static int find_tag(PyObject *bearer, PyObject **tag) {
+    const PyTypeObject *type = Py_TYPE(bearer);
+    if (type->tp_getattro == PyObject_GenericGetAttr || !type->tp_dictoffset)
+        return PyObject_GetOptionalAttr(bearer, tag_name, tag);
+    PyObject *attributes = PyObject_GenericGetDict(bearer, NULL);
+    const int found = attributes ? PyDict_GetItemRef(attributes, tag_name, tag) : -1;
+    Py_XDECREF(attributes);
+    return found;
+}
+
 static int rejoin_by_tag(const Reader *reader, PyObject *object, Source *source) {
     PyObject *bearer = reader->storage ? source->owner->object : object, *tag, *owner;
     if (!bearer) return 0;
-    const int found = PyObject_GetOptionalAttr(bearer, tag_name, &tag);
+    const int found = find_tag(bearer, &tag);
     if (found <= 0) return found;
     if (PyWeakref_CheckRef(tag) && PyWeakref_GetRef(tag, &owner) > 0) {
         source_rejoin(source, owner);

@@ -172,7 +172,7 @@ class Intake:
         api: object = ...,  # EXCHANGE_API: its capsule
         is_legacy: bool = ...,  # DLPACK: the producer takes no max_version
         attributes: tuple[Question, Question, Question] = ...,  # the address, shape and strides
-        export: Callable[[Any, int], object] = ...,  # ARROW: fills the ArrowArray at an address
+        export: Callable[[Any, int], object] = ...,  # ARROW: fills an ArrowDeviceArray
         item: Item = ...,  # ATTRIBUTES and ARROW
     ) -> Self: ...
 

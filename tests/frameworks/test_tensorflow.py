@@ -82,3 +82,18 @@ def test_without_a_way_to_see_tapes_nothing_is_let_through(monkeypatch):
     adapter._recording.cache_clear()
     _core.forget_lookups()
     assert_refused(tf.constant([1.0]), "numpy", "autograd", "GradientTape")
+    _core.forget_lookups()
+
+
+def test_the_public_calls_take_over_from_missing_private_ones(monkeypatch):
+    from strideway._frameworks import tensorflow as adapter
+
+    adapter._recording()
+    assert adapter._contexts() and adapter._intake(tf.constant([1.0]))
+    monkeypatch.setattr(adapter, "import_module", lambda name: object())
+    monkeypatch.setattr(adapter, "_contexts", adapter._contexts.__wrapped__)
+    _core.forget_lookups()
+    x = ramp(16)
+    back = sw.convert(sw.convert(x, "tensorflow") + 0, "numpy")
+    _core.forget_lookups()
+    assert adapter._contexts() is None and back.tolist() == x.tolist()

@@ -7,7 +7,7 @@ import reads gaps as if there were none, and crashes on rank 0 and on no rows.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -160,8 +160,8 @@ def _adopt(tensor: _core.Tensor, device: Device | None) -> Any:
 def _has_c_interface() -> bool:
     """The methods that take a struct's address are documented, but their names are private."""
     with tolerating(Exception):
-        struct, sample = _core.allocate((10,), _DTYPES[pa.int64()].number, 8), pa.array([1, 2])
-        sample._export_to_c(struct.ptr)
+        struct, sample = _core.allocate((16,), _DTYPES[pa.int64()].number, 8), pa.array([1, 2])
+        sample._export_to_c_device(struct.ptr)  # which starts with the plain struct
         return bool(pa.Array._import_from_c(struct.ptr, sample.type).equals(sample))
     return False
 
@@ -176,14 +176,14 @@ def _intake(x: Any) -> _core.Intake | None:
         return None
     dtype, row, steps = _row_of(own)
     item = Item(dtype.number, row, tuple(step * dtype.size for step in steps))
-    guards, via = [Guard("is_cpu", True)], []
-    if isinstance(x, pa.ChunkedArray):
-        guards.append(Guard("num_chunks", 1))
-        via.append(_core.Call(pa.ChunkedArray.chunk, ..., 0))
-    export = pa.Array._export_to_c
-    return _core.Intake(
-        _core.Protocol.ARROW, guards=tuple(guards), via=tuple(via), export=export, item=item
+    intake = partial(
+        _core.Intake, _core.Protocol.ARROW, export=pa.Array._export_to_c_device, item=item
     )
+    if isinstance(x, pa.ChunkedArray):
+        return intake(
+            guards=(Guard("num_chunks", 1),), via=_core.Call(pa.ChunkedArray.chunk, ..., 0)
+        )
+    return intake()
 
 
 def _intake_by_id(x: Any) -> _core.Intake | _core.Memo[_core.Intake | None] | None:

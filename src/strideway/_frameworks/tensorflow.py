@@ -6,7 +6,8 @@ exporting strings and resources. Equal small constants may be one buffer.
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -14,12 +15,12 @@ import tensorflow as tf
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version
-from .._adapter.backend import NOWHERE, Backend, FixedBackend, Handover
+from .._adapter.backend import NOWHERE, Adopter, Backend, FixedBackend, Handover
 from .._adapter.guards import Guard
 from .._adapter.memo import memoise
 from .._errors import refusal, type_name, unexchangeable
 from .._model.devices import HOST, Device, parse_device
-from .._model.dtypes import STANDARD
+from .._model.dtypes import BY_NAME, STANDARD, DType
 from .._model.facts import Capabilities, Trait
 from .._process.signals import tolerating
 
@@ -51,6 +52,7 @@ _NOT_DENSE = {
 
 
 _DTYPES = {name: tf.as_dtype(name) for name in (*STANDARD, "bfloat16")}
+_import = tf.experimental.dlpack.from_dlpack
 _CAPABILITIES = Capabilities(
     frozenset(_DTYPES), alignment=64, copied_layouts=Trait.STRIDED, is_immutable=True
 )
@@ -97,6 +99,36 @@ def _intake(x: Any) -> _core.Intake | None:
     return None
 
 
+@cache
+def _contexts() -> Callable[[], Any] | None:
+    """Gives the context that `from_dlpack` imports into, if the private call within it works."""
+    with tolerating(Exception):  # a private entry point can change in any way
+        module = import_module("tensorflow.python.eager.context")
+        sample = _core.allocate((2, 3), BY_NAME["int32"].number, 64, zeroed=True)
+        made, public = _importer(module.context)(sample.__dlpack__()), _import(sample.__dlpack__())
+        current = partial(vars(module).get, "_context")
+        seen, expected = (
+            (type(x), x.shape, x.dtype, x.device, _read(x).ptr) for x in (made, public)
+        )
+        if seen == expected and current() is module.context():
+            return current
+    return None
+
+
+def _importer(current_context: Callable[[], Any], *layout: object) -> Adopter:
+    context = current_context()
+    context.ensure_initialized()
+    calls = import_module("tensorflow.python.pywrap_tfe")
+    return _core.Call(calls.TFE_FromDlpackCapsule, ..., context._handle)
+
+
+def _handover(reader: _core.Reader | None, dtype: DType) -> Handover:
+    handover = Handover(_core.Protocol.CAPSULE, result_reader=reader, label=dtype.number)
+    if current := _contexts():
+        return handover._replace(adopter_for=partial(_importer, current), context=(current,))
+    return handover._replace(adopt=_import)
+
+
 class TensorFlow(Adapter):
     name = "tensorflow"
     title = "TensorFlow"
@@ -113,12 +145,7 @@ class TensorFlow(Adapter):
     def new_backend(self, device_type: int) -> Backend:
         if device_type != HOST:
             return NOWHERE
-        handover = Handover(
-            _core.Protocol.CAPSULE,
-            adopt=tf.experimental.dlpack.from_dlpack,
-            result_reader=self.reader(tf.Tensor),
-        )
-        return FixedBackend(_CAPABILITIES, lambda dtype: handover._replace(label=dtype.number))
+        return FixedBackend(_CAPABILITIES, partial(_handover, self.reader(tf.Tensor)))
 
     def device_from(self, device: Any) -> Device | None:
         name = device.name if isinstance(device, tf.config.LogicalDevice) else device

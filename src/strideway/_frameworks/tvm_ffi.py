@@ -9,7 +9,7 @@ import tvm_ffi
 from .. import _core
 from .._adapter.adapter import Adapter
 from .._adapter.backend import NOWHERE, Backend, adopting
-from .._adapter.protocols import intake, read_any
+from .._adapter.protocols import read_any
 from .._model import dtypes
 from .._model.devices import HOST, Device, parse_device
 from .._model.facts import Capabilities, Trait
@@ -24,10 +24,12 @@ class TvmFfi(Adapter):
     name = "tvm_ffi"
     title = "tvm-ffi"
 
-    def reader(self, cls: type) -> _core.Reader | None:
+    def reader(self, cls: Any) -> _core.Reader | None:
         if not issubclass(cls, tvm_ffi.Tensor):
             return None
-        return _core.Reader(self, intake(cls), fallback=read_any)
+        # Its versioned export has no flags to add, and takes three times as long.
+        intake = _core.Intake(_core.Protocol.CAPSULE, via=cls.__dlpack__)
+        return _core.Reader(self, intake, fallback=read_any)
 
     def new_backend(self, device_type: int) -> Backend:
         return adopting(_CAPABILITIES, tvm_ffi.from_dlpack) if device_type == HOST else NOWHERE
