@@ -136,6 +136,7 @@ def test_what_is_left_behind_is_told_once():
 @needs("jax")
 @pytest.mark.filterwarnings("ignore::strideway.UnconvertedWarning")
 def test_registered_nodes():
+    pytest.importorskip("scipy")
     from jax.experimental.sparse import BCOO
     from jax.tree_util import Partial
 
@@ -331,6 +332,7 @@ def test_more_than_the_machine_has_is_refused():
 @pytest.mark.parametrize("strided", [False, True])
 def test_a_full_file_system_is_an_error_that_holds_nothing(strided, monkeypatch):
     sw.to_shared_memory(ramp(1))  # past what is tried at first use
+    _segments._allocator.forget()
     descriptors = []
 
     def refuse(descriptor, *_):

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import warp as wp
 
+from ..._process.signals import reraise_interrupt
+
 Name = tuple[str, ...]  # a kernel's parameter, then any fields of a struct
 
 
@@ -37,7 +39,8 @@ def accesses(function: Callable[..., Any]) -> Accesses:
     found = Accesses(list(inspect.signature(function).parameters), set(), set(), set())
     try:
         nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
-    except (OSError, SyntaxError, TypeError):
+    except (OSError, SyntaxError, TypeError) as error:
+        reraise_interrupt(error)
         return found._replace(may_write={(name,) for name in found.parameters})
     for node in nodes:
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
