@@ -93,11 +93,7 @@ static PyObject *stream_of_result(const Conversion *conversion, int device, PyOb
         return PyObject_CallFunction(route->handover.current_stream, "i", device);
     if (route->handover.protocol != PROTOCOL_EXCHANGE_API)
         return otherwise ? Py_NewRef(otherwise) : PyLong_FromLong(0);
-    void *stream = NULL;
-    if (route->handover.api->current_work_stream(SW_DL_CUDA, device, &stream) == 0)
-        return PyLong_FromVoidPtr(stream);
-    if (!PyErr_Occurred()) PyErr_SetString(PyExc_BufferError, "it names no current stream");
-    return NULL;
+    return work_stream(route->handover.api, device);
 }
 
 // `ready_on` is the stream on which CUDA memory holds its values. `x` is NULL for a copy.

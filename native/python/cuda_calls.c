@@ -1,6 +1,8 @@
 #include "cuda_calls.h"
 
 #include "hooks.h"
+#include "memo.h"
+#include "protocols.h"
 #include "release.h"
 #include "source.h"
 #include "streams.h"
@@ -170,6 +172,42 @@ static PyObject *cuda_share(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
+// These three are the parts of a function that names a stream, or adopts a tensor, without Python.
+
+static bool has_arguments(Py_ssize_t count, Py_ssize_t expected) {
+    if (count != expected) PyErr_Format(PyExc_TypeError, "takes %zd arguments", expected);
+    return count == expected;
+}
+
+static PyObject *put_question(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                              Py_ssize_t count) {
+    return has_arguments(count, 2) ? ask(arguments[0], arguments[1]) : NULL;
+}
+
+static PyObject *held_stream(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                             Py_ssize_t count) {
+    if (!has_arguments(count, 3)) return NULL;
+    PyObject *cls = arguments[0], *owner = arguments[2];
+    if (!PyType_Check(cls) || !PyType_IsSubtype((PyTypeObject *)cls, &PyTuple_Type))
+        return PyErr_Format(PyExc_TypeError, "expected a tuple's class");
+    PyObject *handle = ask(arguments[1], owner);
+    if (!handle) return NULL;
+    if (!PyLong_Check(handle) || !PyLong_AsUnsignedLongMask(handle)) {
+        Py_DECREF(handle);
+        return PyLong_FromLong(0);
+    }
+    PyObject *fields = Py_BuildValue("((NOOO))", handle, owner, Py_False, Py_None);
+    if (fields) Py_SETREF(fields, PyTuple_Type.tp_new((PyTypeObject *)cls, fields, NULL));
+    return fields;
+}
+
+static PyObject *exchange_stream(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                                 Py_ssize_t count) {
+    if (!has_arguments(count, 2)) return NULL;
+    const long device = PyLong_AsLong(arguments[1]);
+    return PyErr_Occurred() ? NULL : work_stream(exchange_api_from(arguments[0]), (int)device);
+}
+
 static PyObject *use_cuda_driver(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *path;
     if (!PyArg_ParseTuple(arguments, "z", &path)) return NULL;
@@ -201,6 +239,9 @@ PyMethodDef cuda_functions[] = {
     {"cuda_driver", cuda_driver, METH_NOARGS, NULL},
     {"stream_of", stream_of, METH_VARARGS, NULL},
     {"cuda_share", cuda_share, METH_VARARGS, NULL},
+    {"ask", AS_METHOD(put_question), METH_FASTCALL, NULL},
+    {"held_stream", AS_METHOD(held_stream), METH_FASTCALL, NULL},
+    {"exchange_stream", AS_METHOD(exchange_stream), METH_FASTCALL, NULL},
     {"use_cuda_driver", use_cuda_driver, METH_VARARGS, NULL},
     {"releases_pending", releases_pending, METH_NOARGS, NULL},
     {"finish_releases", finish_releases, METH_NOARGS, NULL},

@@ -35,8 +35,9 @@ static Outcome read_attributes(Source *source, PyObject *object, const Intake *i
     if ((view->ndim = ask_for_extents(intake->shape, object, view->shape)) < 0) return READ_FAILED;
     const int strides = ask_for_extents(intake->strides, object, view->strides);
     if (strides != view->ndim) return strides < 0 ? READ_FAILED : READ_DECLINED;
-    return source_append_item(source, &intake->item) < 0 ? READ_FAILED
-                                                         : source_keep(source, object);
+    if (source_append_item(source, &intake->item) < 0 || source_keep(source, object) < 0)
+        return READ_FAILED;
+    return intake->gpu.number ? place_on_gpu(source, object, &intake->gpu) : READ_DONE;
 }
 
 // `exposed` is what the intake's `via` made of `object`.
@@ -63,7 +64,8 @@ static Outcome read_by_protocol(const Intake *intake, PyObject *object, PyObject
     }
 }
 
-Outcome intake_read(const Intake *intake, PyObject *object, Source *source, bool owns) {
+Outcome intake_read(const Intake *intake, PyObject *object, Source *source, bool owns,
+                    const Request *request) {
     const Guard *guard = intake->guards;
     Outcome outcome = READ_DONE;
     for (; guard < intake->guards + intake->early_guards; guard++) {
@@ -71,7 +73,8 @@ Outcome intake_read(const Intake *intake, PyObject *object, Source *source, bool
     }
     PyObject *exposed = intake->via ? ask(intake->via, object) : Py_NewRef(object);
     if (!exposed) return READ_FAILED;
-    outcome = read_by_protocol(intake, object, exposed, source, owns);
+    outcome = intake->gpu.export ? export_to_stream(source, exposed, &intake->gpu, request)
+                                 : read_by_protocol(intake, object, exposed, source, owns);
     drop_amid_error(exposed);
     source->marks |= intake->marks;
     for (; outcome == READ_DONE && guard < intake->guards + intake->guard_count; guard++) {
@@ -111,25 +114,26 @@ static int parse_item(Item *item, PyObject *record) {
 static bool is_complete(const Intake *self, bool has_item) {
     switch (self->protocol) {
     case PROTOCOL_EXCHANGE_API: return self->api;
-    case PROTOCOL_ATTRIBUTES: return self->address && has_item;
+    case PROTOCOL_ATTRIBUTES:
+        return self->address && has_item && (!self->gpu.number || self->gpu.current_stream);
     case PROTOCOL_ARROW: return self->export && has_item;
     default: return true;
     }
 }
 
 static PyObject *intake_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"protocol",  "guards",     "via",    "marks", "api",
-                            "is_legacy", "attributes", "export", "item",  NULL};
+    static char *names[] = {"protocol",   "guards", "via",  "marks", "api", "is_legacy",
+                            "attributes", "export", "item", "gpu",   NULL};
     Intake *self = (Intake *)type->tp_alloc(type, 0);
-    PyObject *api = Py_None, *guards = NULL, *attributes = NULL, *item = NULL;
-    if (!self || !PyArg_ParseTupleAndKeywords(arguments, keywords, "i|$O!OIOpO!OO", names,
+    PyObject *api = Py_None, *guards = NULL, *attributes = NULL, *item = NULL, *gpu = NULL;
+    if (!self || !PyArg_ParseTupleAndKeywords(arguments, keywords, "i|$O!OIOpO!OOO", names,
                                               &self->protocol, &PyTuple_Type, &guards, &self->via,
                                               &self->marks, &api, &self->is_legacy, &PyTuple_Type,
-                                              &attributes, &self->export, &item))
+                                              &attributes, &self->export, &item, &gpu))
         goto failed;
     self->arguments = keywords ? PyDict_Copy(keywords) : PyDict_New();
     if (!self->arguments || (guards && parse_guards(self, guards) < 0) ||
-        (item && parse_item(&self->item, item) < 0) ||
+        (gpu && on_gpu_parse(&self->gpu, gpu) < 0) || (item && parse_item(&self->item, item) < 0) ||
         (attributes && !PyArg_UnpackTuple(attributes, "attributes", 3, 3, &self->address,
                                           &self->shape, &self->strides)))
         goto failed;

@@ -1,7 +1,7 @@
 // One way for C to read a tensor: a protocol and its guards, as data. `_core.pyi` has the fields.
 #pragma once
 
-#include "source.h"
+#include "read_cuda.h"
 
 enum { MAX_GUARDS = 12 };
 
@@ -24,9 +24,11 @@ typedef struct {
     PyObject *address, *shape, *strides; // ATTRIBUTES
     PyObject *export;                    // ARROW
     Item item;                           // ATTRIBUTES and ARROW
+    OnGpu gpu;                           // ATTRIBUTES and CAPSULE
 } Intake;
 
 extern PyTypeObject IntakeType;
 
 // The caller clears `source`. Unless `owns`, it gives it an owner too.
-Outcome intake_read(const Intake *intake, PyObject *object, Source *source, bool owns);
+Outcome intake_read(const Intake *intake, PyObject *object, Source *source, bool owns,
+                    const Request *request);

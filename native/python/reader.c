@@ -10,7 +10,7 @@ static PyObject *tag_name; // of the attribute that holds a weak reference to an
 int readers_start(void) {
     readers = PyDict_New();
     tag_name = PyUnicode_InternFromString("_strideway_owner");
-    return readers && tag_name ? dlpack_reader_start() : -1;
+    return readers && tag_name && cuda_reader_start() == 0 ? dlpack_reader_start() : -1;
 }
 
 void readers_forget(void) {
@@ -52,11 +52,12 @@ static Outcome hold_storage(const Reader *reader, PyObject *object, Source *sour
     return outcome;
 }
 
-static Outcome read_in_c(const Reader *reader, PyObject *object, Source *source) {
+static Outcome read_in_c(const Reader *reader, PyObject *object, Source *source,
+                         const Request *request) {
     PyObject *intake = recall(Py_NewRef(reader->intake), object);
     if (!intake) return READ_FAILED;
     Outcome outcome = Py_IS_TYPE(intake, &IntakeType)
-                          ? intake_read((Intake *)intake, object, source, !reader->storage)
+                          ? intake_read((Intake *)intake, object, source, !reader->storage, request)
                           : READ_DECLINED;
     Py_DECREF(intake);
     if (outcome == READ_DONE && reader->storage) outcome = hold_storage(reader, object, source);
@@ -117,7 +118,7 @@ int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning) {
 int reader_read(Reader *reader, PyObject *object, Source *source, const Request *request) {
     source_init(source);
     PyObject *look = request->explains ? reader->look : NULL;
-    Outcome outcome = look ? READ_DECLINED : read_in_c(reader, object, source);
+    Outcome outcome = look ? READ_DECLINED : read_in_c(reader, object, source, request);
     if (reader->fallback &&
         (outcome == READ_DECLINED || (outcome == READ_FAILED && failure_pending()))) {
         PyErr_Clear();

@@ -21,6 +21,15 @@ sw_stream stream_on(int device, PyObject *stream) {
     return (sw_stream){device, handle ? handle : SW_LEGACY_STREAM};
 }
 
+PyObject *work_stream(const sw_dl_api *api, int device) {
+    void *stream = NULL;
+    if (api && api->current_work_stream &&
+        api->current_work_stream(SW_DL_CUDA, device, &stream) == 0)
+        return PyLong_FromVoidPtr(stream);
+    if (!PyErr_Occurred()) PyErr_SetString(PyExc_BufferError, "it names no current stream");
+    return NULL;
+}
+
 int order_streams(sw_stream earlier, sw_stream later) {
     sw_error error;
     return sw_stream_order(earlier, later, &error) ? 0 : raise_error(&error);

@@ -15,6 +15,9 @@ static inline bool is_cuda(const sw_view *view) {
 // `stream` may be NULL for the legacy default stream.
 sw_stream stream_on(int device, PyObject *stream);
 
+// The current stream of the framework that has this exchange API, which may be NULL.
+PyObject *work_stream(const sw_dl_api *api, int device);
+
 int order_streams(sw_stream earlier, sw_stream later);
 
 // Lets go of what the stream has finished with, and waits for it if it still holds too much.

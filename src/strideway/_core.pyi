@@ -31,10 +31,10 @@ from typing_extensions import Self, Unpack, disjoint_base
 
 from ._adapter.adapter import Adapter
 from ._adapter.backend import Handover
-from ._adapter.guards import Guard, Item, Storage
+from ._adapter.guards import Guard, Item, OnGpu, Storage
 from ._adapter.memo import Question
 from ._errors import Reason
-from ._model.devices import AnyStream, Device
+from ._model.devices import AnyStream, Device, Stream
 from ._model.facts import Element, WantedDType
 from ._plan.planner import Decision
 from ._report import Plan, Report
@@ -174,6 +174,7 @@ class Intake:
         attributes: tuple[Question, Question, Question] = ...,  # the address, shape and strides
         export: Callable[[Any, int], object] = ...,  # ARROW: fills an ArrowDeviceArray
         item: Item = ...,  # ATTRIBUTES and ARROW
+        gpu: OnGpu = ...,  # ATTRIBUTES and CAPSULE, for CUDA memory
     ) -> Self: ...
 
 # A function of one argument, which takes the place of the `...` or `[...]` among those given here.
@@ -538,6 +539,11 @@ def stream_of(tensor: Tensor, /) -> AnyStream | None: ...
 # The same memory, which the stream waits for, and whose release waits for the stream.
 def cuda_share(tensor: Tensor, stream: AnyStream, /) -> Tensor: ...
 def finish_releases() -> None: ...
+def ask(question: Question, x: Any, /) -> Any: ...
+
+# A Stream that holds `owner`, whose handle answers the question; or 0 for the default stream.
+def held_stream(cls: type[Stream], handle: Question, owner: object, /) -> AnyStream: ...
+def exchange_stream(api: object, number: int, /) -> int: ...
 
 # Shared memory. Each object frees what it owns as it is dropped.
 @final

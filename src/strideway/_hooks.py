@@ -25,7 +25,7 @@ _HOOKS = {
     "_convert.trees.limits": ("check_repeats", "has_cycle", "too_deep", "weak_holder"),
     "_convert.trees.nodes": ("is_tree",),
     "_convert.trees.visit": ("leave_or_raise", "visit", "visit_alone"),
-    "_copy.cuda.streams": ("export_for", "find_stream", "wait_for_device"),
+    "_copy.cuda.streams": ("export_for", "find_current_stream", "find_stream", "wait_for_device"),
     "_frameworks": ("is_immutable_library",),
     "_fill.adapters": ("note_writes",),
     "_fill.copying": ("copy_tree_into",),

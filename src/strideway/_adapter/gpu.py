@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import _core
 from .._model import dtypes
-from .._model.devices import AnyStream
+from .._model.devices import AnyStream, Stream
 from .._model.dtypes import DType
 from .._model.facts import Capabilities, Element, Mark
 from .._model.views import StridedView
 from .backend import Backend, Handover
+from .memo import Question
 
 # Every framework that has one of these can find its least and greatest value.
 ORDERED = frozenset(
@@ -23,6 +25,11 @@ LAZY = Mark.NEGATED | Mark.CONJUGATED
 # Takes a tensor, its device's number, and the handle of the framework's current stream. True means
 # that the allocator will not reuse the tensor's memory ahead of the work on that stream.
 StreamRecorder = Callable[[Any, int, int], bool]
+
+
+def stream_finder(*steps: Question, handle: str) -> Callable[[int], AnyStream]:
+    """The steps lead from a device's number to its current stream, which has that attribute."""
+    return partial(_core.ask, (*steps, partial(_core.held_stream, Stream, handle)))
 
 
 class PassThrough(Backend):
@@ -54,13 +61,11 @@ class CudaBackend(Backend):
 
     name: str  # of the framework
     namespace: Any  # has stack, where, isfinite, isnan and zeros_like
+    current_stream: Callable[[int], AnyStream]  # by device; each conversion calls it
     compiles = False  # each new layout costs a compilation, so others are asked first
 
     @abstractmethod
     def current_device(self) -> int: ...
-
-    @abstractmethod
-    def current_stream(self, number: int) -> AnyStream: ...
 
     @abstractmethod
     def allocate(self, nbytes: int, number: int) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from .._model.devices import AnyStream
 from .._model.dtypes import DType
 from .._model.facts import Element
 from .memo import Question
@@ -38,3 +39,12 @@ class Item(NamedTuple):
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     element: Element | None = None
+
+
+class OnGpu(NamedTuple):
+    """Where an intake's tensors are, and how their stream is found."""
+
+    number: int  # of the CUDA device
+    current_stream: Callable[[int], AnyStream] | None = None  # ATTRIBUTES
+    lender: Question = None  # ATTRIBUTES: gives the Tensor, if any, whose memory it borrows
+    export: Callable[..., object] | None = None  # CAPSULE: as `__dlpack__`, of immutable tensors

@@ -16,10 +16,12 @@ from .. import _core
 from .._adapter import dlpack
 from .._adapter.adapter import Adapter, require_version
 from .._adapter.backend import NOWHERE, Backend, Handover
-from .._adapter.gpu import CudaBackend, PassThrough, casts_faithfully
+from .._adapter.gpu import CudaBackend, PassThrough, casts_faithfully, stream_finder
+from .._adapter.guards import Item, OnGpu
+from .._adapter.memo import Question, memoise
 from .._errors import unexchangeable
 from .._model import dtypes
-from .._model.devices import CUDA, ROCM, AnyStream, Device, Stream
+from .._model.devices import CUDA, ROCM, Device
 from .._model.dtypes import DType
 from .._model.facts import Capabilities, Element, Trait, WantedDType
 from .._model.views import StridedView
@@ -28,29 +30,32 @@ from . import numpy as numpy_adapter
 require_version("CuPy", cp.__version__, "13")
 
 _DEVICE_TYPE = ROCM if cp.cuda.runtime.is_hip else CUDA
-_NUMBERS = {
-    descriptor: dtypes.BY_NAME[name].number
-    for name, descriptor in numpy_adapter.DESCRIPTORS.items()
-}
+_DEVICE = ("data", "device_id")
+_current_stream = stream_finder(cp.cuda.get_current_stream, handle="ptr")
 
 
-def _current_stream(number: int) -> AnyStream:
-    stream = cp.cuda.get_current_stream(number)
-    return Stream(stream.ptr, stream) if stream.ptr else 0
+def _intake(x: Any) -> _core.Intake | None:
+    dtype = dtypes.BY_NAME.get(x.dtype.name)
+    if dtype is None or numpy_adapter.DESCRIPTORS.get(dtype.name) != x.dtype:
+        return None
+    # Memory that Strideway lent goes back to its owner, so that round trips build no chain.
+    lender = ("data", "mem", "_owner") if hasattr(x.data.mem, "_owner") else None
+    return _core.Intake(
+        _core.Protocol.ATTRIBUTES,
+        attributes=(("data", "ptr"), "shape", "strides"),
+        item=Item(dtype.number),
+        gpu=OnGpu(x.data.device_id, _current_stream, lender),
+    )
 
 
 def _read(x: Any) -> _core.Tensor:
-    dtype, pointer = _NUMBERS.get(x.dtype), x.data
-    if dtype is None:
-        raise unexchangeable(
-            x.dtype, "cast it to a plain numeric type in this machine's byte order"
-        )
-    # Memory that Strideway lent goes back to its owner, so that round trips build no chain.
-    owner = getattr(pointer.mem, "_owner", None)
-    base = owner if isinstance(owner, _core.Tensor) else pointer
-    number = pointer.device_id
-    layout = pointer.ptr, x.shape, x.strides, dtype
-    return _core.describe(*layout, base=base, device=(CUDA, number), stream=_current_stream(number))
+    """Only for the errors, which the intake does not word."""
+    if _intake(x) is None:
+        fix = "cast it to a plain numeric type in this machine's byte order"
+        raise unexchangeable(x.dtype, fix)
+    number, layout = x.data.device_id, (x.shape, x.strides, dtypes.BY_NAME[x.dtype.name].number)
+    stream = _current_stream(number)
+    return _core.describe(x.data.ptr, *layout, base=x, device=(CUDA, number), stream=stream)
 
 
 def _wrap(descriptor: Any, tensor: _core.Tensor, device: Device | None) -> Any:
@@ -74,6 +79,9 @@ class CuPyCuda(CudaBackend):
     name = "cupy"
     namespace = cp
 
+    def __init__(self) -> None:
+        self.current_stream = _current_stream
+
     def capabilities(self, setting: int) -> Capabilities:
         return _capabilities()
 
@@ -83,9 +91,6 @@ class CuPyCuda(CudaBackend):
 
     def current_device(self) -> int:
         return int(cp.cuda.runtime.getDevice())
-
-    def current_stream(self, number: int) -> AnyStream:
-        return _current_stream(number)
 
     def allocate(self, nbytes: int, number: int) -> Any:
         with cp.cuda.Device(number):
@@ -130,7 +135,10 @@ class CuPy(Adapter):
     def reader(self, cls: type) -> _core.Reader | None:
         if not issubclass(cls, cp.ndarray):
             return None
-        return _core.Reader(self, fallback=_read if _DEVICE_TYPE == CUDA else dlpack.read_dlpack)
+        if _DEVICE_TYPE != CUDA:
+            return _core.Reader(self, fallback=dlpack.read_dlpack)
+        intakes = memoise(_intake, _DEVICE, "dtype", ("data", "mem", "__class__"))
+        return _core.Reader(self, intakes, fallback=_read)
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type != _DEVICE_TYPE:
@@ -148,6 +156,9 @@ class CuPy(Adapter):
 
     def device_of(self, x: Any) -> Device | None:
         return self.device_from(x.device)
+
+    def placement(self, x: Any) -> tuple[Question]:
+        return (_DEVICE,)
 
 
 ADAPTER = CuPy()

@@ -19,6 +19,7 @@ from strideway import _core, _frameworks
 from strideway._adapter import dlpack
 from strideway._adapter.adapter import Adapter
 from strideway._adapter.backend import NOWHERE
+from strideway._adapter.guards import OnGpu
 from strideway._model import dtypes
 from strideway._model.devices import CUDA
 
@@ -144,9 +145,11 @@ def xla():
         immutable = True
 
         def reader(self, cls):
-            if cls is XlaArray:
-                return _core.Reader(self, fallback=dlpack.read_dlpack, immutable=True)
-            return None
+            if cls is not XlaArray:
+                return None
+            gpu = OnGpu(0, export=XlaArray.__dlpack__)
+            intake = _core.Intake(_core.Protocol.CAPSULE, gpu=gpu)
+            return _core.Reader(self, intake, fallback=dlpack.read_dlpack, immutable=True)
 
         def new_backend(self, device_type):
             return Backend(None) if device_type == CUDA else NOWHERE
@@ -156,6 +159,7 @@ def xla():
         "gpu_numbered": lambda number: client,
         "default_device": lambda: client,
         "adopt": client.import_,
+        "importer": lambda: lambda like, *place: _core.Call(client.import_, ..., *place),
         "_marker_program": lambda device: client.marker,
     }
     with mock.patch.multiple(cuda, **replaced):

@@ -2,14 +2,17 @@
 
 import contextlib
 import ctypes as c
+import sys
 import sysconfig
 import threading
 import time
 import types
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
+import stand_ins
 from simulated import BLOCKING, eventually
 
 import strideway as sw
@@ -405,3 +408,29 @@ def test_many_threads_at_once(driver, alpha, beta):
     [thread.start() for thread in threads], [thread.join() for thread in threads]
     driver.settle()
     assert not failures and not _core.releases_pending()
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "expected"),
+    [("alpha", "xla", []), ("xla", "strideway", []), ("alpha", "strideway", [])]
+    + [(start, "beta", ["_wrap"]) for start in ("alpha", "xla")],
+)
+def test_a_repeated_conversion_runs_next_to_none_of_our_python(alpha, beta, start, end, expected):
+    pytest.importorskip("jax")
+    package, called = str(Path(sw.__file__).parent), []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.startswith(package):
+            called.append(frame.f_code.co_name)
+
+    with stand_ins.xla() as xla, alpha.cuda.Stream(), beta.cuda.Stream():
+        x = (xla.array if start == "xla" else alpha.asarray)(ramp(4))
+        results = [sw.convert(x, end)]
+        sys.setprofile(note)
+        try:
+            results.append(sw.convert(x, end))
+        finally:
+            sys.setprofile(None)
+        assert called == expected
+        assert sw.convert(results.pop(), "numpy", device="cpu").tolist() == [1, 2, 3, 4]
+        results.clear()

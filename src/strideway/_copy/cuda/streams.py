@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -71,6 +72,11 @@ def _as_proxy(stream: AnyStream) -> Stream:
     return (stream if isinstance(stream, Stream) else Stream(stream))._replace(is_proxy=True)
 
 
+def find_current_stream(target: Adapter) -> Callable[[int], AnyStream] | None:
+    backend = target.backend(CUDA)
+    return backend.current_stream if isinstance(backend, CudaBackend) else None
+
+
 def export_for(
     waiting: dlpack.PendingExport,
     target: Adapter,
@@ -78,11 +84,11 @@ def export_for(
     stream: AnyStream | None,
 ) -> _core.Tensor:
     """Has the producer make the consumer's stream wait, or the default one if the memory moves."""
-    backend = target.backend(CUDA)
     if device and (device.type != CUDA or device.number not in (None, waiting.number)):
         stream = LEGACY_STREAM
     elif stream is None:
-        stream = backend.current_stream(waiting.number) if isinstance(backend, CudaBackend) else 0
+        current_stream = find_current_stream(target)
+        stream = current_stream(waiting.number) if current_stream else 0
     if _core.cuda_stream_state(waiting.number, stream) == StreamState.LIVE:
         return waiting.export(_as_proxy(stream))
     return _export_in_capture(waiting, _as_proxy(stream))

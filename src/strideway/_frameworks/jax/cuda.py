@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
+from operator import methodcaller
 from typing import Any
 
 import jax
@@ -17,14 +18,14 @@ import jax.numpy as jnp
 from packaging.version import Version
 
 from ... import _core
-from ..._adapter.backend import Handover
+from ..._adapter.backend import Adopter, Handover
 from ..._adapter.gpu import CudaBackend, casts_faithfully
 from ..._model import dtypes
-from ..._model.devices import AnyStream, Device, Stream
+from ..._model.devices import Device, Stream
 from ..._model.dtypes import NARROWED, DType
 from ..._model.facts import Capabilities, Element, Trait
 from ..._model.views import Shape, StridedView
-from ..._process.signals import reraise_interrupt
+from ..._process.signals import tolerating
 from .. import numpy as numpy_adapter
 from .devices import default_device, gpu_numbered, gpus
 from .host import WIDEN
@@ -50,7 +51,8 @@ _CAPABILITIES = Capabilities(
     widen=WIDEN,
 )
 
-Import = Callable[[_core.Tensor, Any, bool], Any]
+# For tensors like the one given, on a device, and committed to it or not.
+Importer = Callable[[_core.Tensor, Any, bool], Adopter]
 
 
 @cache
@@ -83,44 +85,46 @@ def _stream_on(device: Any) -> Stream:
     return Stream(import_stream(device) or 0, join=partial(_join_compute_stream, device))
 
 
-def _import_publicly(tensor: _core.Tensor, device: Any, committed: bool) -> Any:
-    """Always committed: no public call undoes that."""
+def _import_publicly(tensor: _core.Tensor) -> Any:
     with jax.ensure_compile_time_eval():
         return jax.dlpack.from_dlpack(tensor)
 
 
-def _private_import() -> Import:
+def _public_importer(like: _core.Tensor, device: Any, committed: bool) -> Adopter:
+    """Its results are always committed: no public call undoes that."""
+    return _import_publicly
+
+
+def _private_importer(like: _core.Tensor, device: Any, committed: bool) -> Adopter:
     from jax._src.array import ArrayImpl
     from jax._src.lib import xla_client
 
-    from_capsule = xla_client._xla.dlpack_managed_tensor_to_buffer
-
-    def import_(tensor: _core.Tensor, device: Any, committed: bool) -> Any:
-        stream = import_stream(device)
-        array = from_capsule(tensor.__dlpack__(stream=stream), device, stream)
-        if committed:
-            return array
-        return ArrayImpl(array.aval, array.sharding, [array], committed=False, _skip_checks=True)
-
-    return import_
+    stream = import_stream(device)
+    steps: list[Adopter] = [
+        methodcaller("__dlpack__", stream=stream),
+        _core.Call(xla_client._xla.dlpack_managed_tensor_to_buffer, ..., device, stream),
+    ]
+    if not committed:
+        aval = jax.core.ShapedArray(like.shape, numpy_adapter.DESCRIPTORS[like.dtype])
+        sharding, skips_checks = jax.sharding.SingleDeviceSharding(device), True
+        steps.append(_core.Call(ArrayImpl, aval, sharding, [...], committed, skips_checks))
+    return partial(_core.ask, tuple(steps))
 
 
 @cache
-def importer() -> Import:
+def importer() -> Importer:
     """The entry point is the same for every device, and trying it on the CPU disturbs no stream."""
-    try:
-        import_, (cpu, *_) = _private_import(), jax.local_devices(backend="cpu")
+    with tolerating(Exception):  # a private entry point can change in any way
+        cpu = jax.local_devices(backend="cpu")[0]
         sample = _core.allocate((2, 3), dtypes.BY_NAME["int32"].number, 256, zeroed=True)
-        expected = _import_publicly(sample, cpu, True)
+        expected = _import_publicly(sample)
         for committed in (False, True):
-            got = import_(sample, cpu, committed)
+            got = _private_importer(sample, cpu, committed)(sample)
             seen = type(got), got.aval, got.devices(), got.unsafe_buffer_pointer(), got._committed
             if seen != (type(expected), expected.aval, {cpu}, sample.ptr, committed):
-                return _import_publicly
-        return import_
-    except Exception as error:  # a private entry point can change in any way
-        reraise_interrupt(error)
-        return _import_publicly
+                return _public_importer
+        return _private_importer
+    return _public_importer
 
 
 def adopt(tensor: _core.Tensor, native: Any, committed: bool) -> Any:
@@ -129,20 +133,23 @@ def adopt(tensor: _core.Tensor, native: Any, committed: bool) -> Any:
             empty = jnp.zeros(tensor.shape, numpy_adapter.DESCRIPTORS[tensor.dtype])
             return jax.device_put(empty, native) if committed else empty
     if tensor.dtype not in BY_BYTES:
-        return importer()(tensor, native, committed)
+        return importer()(tensor, native, committed)(tensor)
     raw = StridedView.of(tensor).split(dtypes.BY_NAME["uint8"]).tensor()
-    array = importer()(raw, native, committed)
+    array = importer()(raw, native, committed)(raw)
     with jax.ensure_compile_time_eval():
         dtype = numpy_adapter.DESCRIPTORS[tensor.dtype]
         return array != 0 if tensor.dtype == "bool" else jax.lax.bitcast_convert_type(array, dtype)
 
 
-def _finish(tensor: _core.Tensor, device: Device | None) -> Any:
+def _adopter_for(tensor: _core.Tensor, device: Device | None) -> Adopter:
     native = gpu_numbered(tensor.__dlpack_device__()[1])
     committed = device.committed if device else native != default_device()
-    if _core.stream_of(tensor) is not (stream := _stream_on(native)):  # `stream=` named another
-        tensor = _core.cuda_share(tensor, stream)
-    return adopt(tensor, native, committed)
+    if tensor.ptr and tensor.dtype not in BY_BYTES:
+        import_ = importer()(tensor, native, committed)
+    else:
+        import_ = _core.Call(adopt, ..., native, committed)
+    # The release must wait for JAX even if `stream=` has named another stream.
+    return partial(_core.ask, (_core.Call(_core.cuda_share, ..., _stream_on(native)), import_))
 
 
 @lru_cache(maxsize=256)
@@ -162,6 +169,7 @@ class JaxCuda(CudaBackend):
 
     def __init__(self, result_reader: _core.Reader | None) -> None:
         self._result_reader = result_reader
+        self.current_stream = cache(lambda number: _stream_on(gpu_numbered(number)))
 
     def capabilities(self, setting: int) -> Capabilities:
         return _CAPABILITIES._replace(narrowed={} if setting else NARROWED)
@@ -169,10 +177,11 @@ class JaxCuda(CudaBackend):
     def handover(self, dtype: DType, element: Element | None) -> Handover:
         return Handover(
             _core.Protocol.TENSOR,
-            _finish,
-            self._result_reader,
-            self.current_stream,
+            result_reader=self._result_reader,
+            current_stream=self.current_stream,
             wants_legacy=True,
+            adopter_for=_adopter_for,
+            context=(partial(getattr, jax.config, "jax_default_device"),),
         )
 
     def has_device(self, number: int) -> bool:
@@ -181,9 +190,6 @@ class JaxCuda(CudaBackend):
     def current_device(self) -> int:
         device = default_device()
         return int(device.local_hardware_id) if device.platform == "gpu" else 0
-
-    def current_stream(self, number: int) -> AnyStream:
-        return _stream_on(gpu_numbered(number))
 
     def allocate(self, nbytes: int, number: int) -> Any:
         with jax.ensure_compile_time_eval(), jax.default_device(gpu_numbered(number)):

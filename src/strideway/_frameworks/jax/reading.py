@@ -12,6 +12,7 @@ import numpy as np
 
 from ... import _core
 from ..._adapter import dlpack
+from ..._adapter.guards import OnGpu
 from ..._adapter.memo import memoise
 from ..._errors import refusal, unexchangeable
 from ..._model import dtypes
@@ -19,6 +20,7 @@ from ..._model.facts import Mark
 from ..._model.views import StridedView
 from ..._process.signals import tolerating
 from .. import numpy as numpy_adapter
+from .devices import kind_of
 
 
 def sharding_attribute(cls: type) -> str:
@@ -33,12 +35,22 @@ def _intake(x: Any) -> _core.Intake | None:
     device, *others = x.sharding.device_set
     dtype = dtypes.foreign(x.dtype.name)
     # Either protocol would also serve a replicated array, and hide that it is one.
-    if others or not x.sharding.is_fully_addressable or device.platform != "cpu" or not dtype.casts:
+    if others or not x.sharding.is_fully_addressable or not dtype.casts:
         return None
+    if device.platform != "cpu":
+        return _gpu_intake(device, x.sharding.memory_kind, dtype.name)
     if dtype.is_standard:
         return _core.Intake(_core.Protocol.BUFFER)
     export = _private_export(dtype.name)
     return _core.Intake(_core.Protocol.CAPSULE, via=export) if export else None
+
+
+def _gpu_intake(device: Any, memory_kind: str | None, name: str) -> _core.Intake | None:
+    is_cuda = kind_of(device) == "cuda" and memory_kind in (None, "device")
+    if not is_cuda or not (export := _private_export(name)):
+        return None
+    gpu = OnGpu(device.local_hardware_id, export=export)
+    return _core.Intake(_core.Protocol.CAPSULE, gpu=gpu)
 
 
 @cache
@@ -75,7 +87,7 @@ def _read_through_numpy(x: Any) -> _core.Tensor:
 
 
 def read(x: Any) -> object:
-    """For whatever has no intake: shards, GPUs, permuted layouts and the refusals."""
+    """For whatever has no intake: shards, captures, permuted layouts and the refusals."""
     if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
         raise unexchangeable(x.dtype, "x = jax.random.key_data(x)")
     if x.is_deleted():

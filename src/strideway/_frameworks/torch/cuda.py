@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ... import _core
+from ..._adapter import dlpack
 from ..._adapter.backend import Backend, Handover
 from ..._adapter.gpu import ORDERED, CudaBackend, StreamRecorder, casts_faithfully
 from ..._core import Protocol
@@ -14,6 +16,10 @@ from ..._model.devices import AnyStream
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element, Mark
 from ..._model.views import StridedView
+
+
+def _current_stream(number: int) -> AnyStream:
+    return int(torch.cuda.current_stream(number).cuda_stream)  # it never destroys one
 
 
 def _record_stream(streams: dict[tuple[int, int], Any], x: Any, number: int, handle: int) -> bool:
@@ -37,6 +43,8 @@ class TorchCuda(CudaBackend):
 
     def __init__(self, host: Backend) -> None:
         self._host = host
+        api = dlpack.exchange_api(torch.Tensor)
+        self.current_stream = partial(_core.exchange_stream, api) if api else _current_stream
 
     def capabilities(self, setting: int) -> Capabilities:
         return self._host.capabilities(setting)
@@ -50,9 +58,6 @@ class TorchCuda(CudaBackend):
 
     def current_device(self) -> int:
         return int(torch.cuda.current_device())
-
-    def current_stream(self, number: int) -> AnyStream:
-        return int(torch.cuda.current_stream(number).cuda_stream)  # it never destroys one
 
     def stream_recorder(self) -> StreamRecorder | None:
         # A pluggable allocator may ignore `record_stream`.

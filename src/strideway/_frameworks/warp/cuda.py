@@ -8,7 +8,6 @@ import warp as wp
 
 from ..._adapter.backend import Backend, Handover
 from ..._adapter.gpu import CudaBackend
-from ..._model.devices import AnyStream
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element
 from ..._model.views import StridedView
@@ -20,6 +19,7 @@ class WarpCuda(CudaBackend):
 
     def __init__(self, host: Backend) -> None:
         self._host = host
+        self.current_stream = current_stream
 
     def capabilities(self, setting: int) -> Capabilities:
         return self._host.capabilities(setting)
@@ -30,9 +30,6 @@ class WarpCuda(CudaBackend):
     def current_device(self) -> int:
         device = wp.get_device()
         return int(device.ordinal) if device.is_cuda else 0
-
-    def current_stream(self, number: int) -> AnyStream:
-        return current_stream(wp.get_cuda_device(number))
 
     def allocate(self, nbytes: int, number: int) -> Any:
         # In rows, since an extent has 32 bits.

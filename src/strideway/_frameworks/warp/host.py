@@ -9,10 +9,11 @@ import warp as wp
 
 from ... import _core
 from ..._adapter.backend import Adopter, Backend, Handover
-from ..._adapter.guards import Item
+from ..._adapter.gpu import stream_finder
+from ..._adapter.guards import Item, OnGpu
 from ..._errors import refusal, type_name, unexchangeable
 from ..._model import dtypes
-from ..._model.devices import CUDA, HOST, Device, Stream
+from ..._model.devices import CUDA, HOST, Device
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element, Trait
 from ..._process.signals import tolerating
@@ -36,20 +37,20 @@ def translate(native: Any) -> tuple[DType, Element | None, Shape] | None:
     return dtype, Element("warp", native, shape), strides
 
 
-def current_stream(device: Any) -> Stream:
-    stream = device.stream
-    return Stream(stream.cuda_stream or 0, stream)
+current_stream = stream_finder(wp.get_cuda_device, "stream", handle="cuda_stream")
 
 
 def intake(x: Any) -> _core.Intake | None:
-    translated = translate(x.dtype)
-    if translated is None or x.device is None or not x.device.is_cpu:
+    translated, device = translate(x.dtype), x.device
+    if translated is None or device is None or not (device.is_cpu or device.is_primary):
         return None
+    place: dict[str, Any] = {} if device.is_cpu else {"gpu": OnGpu(device.ordinal, current_stream)}
     dtype, element, strides = translated
     return _core.Intake(
         _core.Protocol.ATTRIBUTES,
         attributes=("ptr", "shape", "strides"),
         item=Item(dtype.number, element.shape if element else (), strides, element),
+        **place,
     )
 
 
@@ -80,7 +81,7 @@ def read(x: Any) -> _core.Tensor:
         base=x,
         element=element,
         device=(CUDA, device.ordinal),
-        stream=current_stream(device),
+        stream=current_stream(device.ordinal),
     )
 
 
