@@ -91,24 +91,28 @@ PyObject *handover_finish(const Handover *handover, PyObject *wrapped, PyObject 
     return PyObject_Vectorcall(handover->finish, arguments, 2, NULL);
 }
 
+static PyObject *wrap_and_finish(const Handover *handover, const sw_view *view, Owner *owner,
+                                 Access access, PyObject *stream, PyObject *device) {
+    PyObject *result = wrap(handover, view, owner, access, stream);
+    if (result && handover->finish) Py_SETREF(result, handover_finish(handover, result, device));
+    return result;
+}
+
 PyObject *handover_run(const Handover *handover, const sw_view *view, Owner *owner, Access access,
                        PyObject *stream, PyObject *device) {
-    PyObject *adopter = handover->adopter_for ? adopter_of(handover, view, owner, device)
-                                              : Py_NewRef(or_none(handover->adopt));
+    if (!handover->adopt && !handover->adopter_for)
+        return wrap_and_finish(handover, view, owner, access, stream, device);
+    PyObject *adopter =
+        handover->adopt ? Py_NewRef(handover->adopt) : adopter_of(handover, view, owner, device);
     if (!adopter) return NULL;
+    const bool has_adopter = adopter != Py_None;
     PyObject *result = NULL;
-    if (adopter != Py_None) {
-        if (handover->protocol == PROTOCOL_ARROW)
-            result = export_arrow(view, owner, adopter);
-        else if ((result = wrap(handover, view, owner, access, stream)))
-            Py_SETREF(result, PyObject_CallOneArg(adopter, result));
-    }
-    if (!result && (adopter == Py_None || (handover->finish && failure_pending()))) {
-        PyErr_Clear();
-        result = wrap(handover, view, owner, access, stream);
-        if (result && handover->finish)
-            Py_SETREF(result, handover_finish(handover, result, device));
-    }
+    if (has_adopter && handover->protocol == PROTOCOL_ARROW)
+        result = export_arrow(view, owner, adopter);
+    else if (has_adopter && (result = wrap(handover, view, owner, access, stream)))
+        Py_SETREF(result, PyObject_CallOneArg(adopter, result));
     Py_DECREF(adopter);
-    return result;
+    if (result || (has_adopter && !(handover->finish && failure_pending()))) return result;
+    PyErr_Clear();
+    return wrap_and_finish(handover, view, owner, access, stream, device);
 }

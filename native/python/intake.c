@@ -6,12 +6,17 @@
 #include "memo.h"
 #include "protocols.h"
 
+static PyObject *answer_to(const Guard *guard, PyObject *object) {
+    if (!guard->arguments) return ask(guard->question, object);
+    PyObject *const *arguments = &PyTuple_GET_ITEM(guard->arguments, 0), *value;
+    const Py_ssize_t count = PyTuple_GET_SIZE(guard->arguments);
+    if (count != 1 || !PyDict_CheckExact(guard->question))
+        return PyObject_Vectorcall(guard->question, arguments, count, NULL);
+    return PyDict_GetItemRef(guard->question, arguments[0], &value) ? value : Py_NewRef(Py_None);
+}
+
 static Outcome pass(const Guard *guard, PyObject *object) {
-    PyObject *answer =
-        guard->arguments
-            ? PyObject_Vectorcall(guard->question, &PyTuple_GET_ITEM(guard->arguments, 0),
-                                  PyTuple_GET_SIZE(guard->arguments), NULL)
-            : ask(guard->question, object);
+    PyObject *answer = answer_to(guard, object);
     if (!answer) return READ_FAILED;
     const bool passes = answer == guard->expected;
     Py_DECREF(answer);

@@ -1,21 +1,25 @@
 #include "memo.h"
 
 #include "hooks.h"
+#include "recent.h"
 
 typedef struct {
     PyObject_HEAD
     PyObject *question; // None if nothing may be remembered
     PyObject *compute;
     PyObject *values; // by answer
-    // Some answers are hashed by Python code, so the latest is known by its identity.
-    PyObject *last_answer, *last_value;
-    Lock lock;
+    Recent recent;    // some answers are hashed by Python code
 } Memo;
 
 static PyObject *ask_once(PyObject *question, PyObject *object) {
     const PyTypeObject *kind = Py_TYPE(question);
     if (kind == &PyUnicode_Type) return PyObject_GetAttr(object, question);
     if (kind->tp_descr_set) return kind->tp_descr_get(question, object, NULL);
+    if (kind == &PyMethodDescr_Type) { // a call costs as much as the simplest of these methods
+        const PyMethodDef *method = ((PyMethodDescrObject *)question)->d_method;
+        if (method->ml_flags == METH_NOARGS && PyObject_TypeCheck(object, PyDescr_TYPE(question)))
+            return method->ml_meth(object, NULL);
+    }
     return PyObject_CallOneArg(question, object);
 }
 
@@ -25,16 +29,6 @@ PyObject *ask(PyObject *question, PyObject *object) {
     for (Py_ssize_t i = 0; answer && i < PyTuple_GET_SIZE(question); i++)
         Py_SETREF(answer, ask_once(PyTuple_GET_ITEM(question, i), answer));
     return answer;
-}
-
-static void note_latest(Memo *memo, PyObject *answer, PyObject *value) {
-    LOCK(&memo->lock);
-    PyObject *old_answer = memo->last_answer, *old_value = memo->last_value;
-    memo->last_answer = Py_NewRef(answer);
-    memo->last_value = Py_NewRef(value);
-    UNLOCK(&memo->lock);
-    Py_XDECREF(old_answer);
-    Py_XDECREF(old_value);
 }
 
 // For an object that has no answer, or one that cannot be hashed.
@@ -47,14 +41,12 @@ static PyObject *compute_afresh(const Memo *memo, PyObject *object) {
 static PyObject *value_for(Memo *memo, PyObject *object) {
     PyObject *answer = memo->question == Py_None ? NULL : ask(memo->question, object);
     if (!answer) return compute_afresh(memo, object);
-    LOCK(&memo->lock);
-    PyObject *value = answer == memo->last_answer ? Py_NewRef(memo->last_value) : NULL;
-    UNLOCK(&memo->lock);
+    PyObject *value = recent_get(&memo->recent, answer);
     if (!value) {
         const int found = PyDict_GetItemRef(memo->values, answer, &value);
         if (found <= 0) value = compute_afresh(memo, object);
         if (found == 0) value = cache_add(memo->values, answer, value);
-        if (found >= 0 && value) note_latest(memo, answer, value);
+        if (found >= 0) recent_add(&memo->recent, answer, value);
     }
     Py_DECREF(answer);
     return value;
@@ -84,8 +76,7 @@ static void memo_dealloc(PyObject *object) {
     Py_DECREF(self->question);
     Py_DECREF(self->compute);
     Py_XDECREF(self->values);
-    Py_XDECREF(self->last_answer);
-    Py_XDECREF(self->last_value);
+    recent_clear(&self->recent);
     Py_TYPE(object)->tp_free(object);
 }
 

@@ -3,8 +3,10 @@
 #include "arguments.h"
 #include "hooks.h"
 #include "memo.h"
+#include "recent.h"
 
-static PyObject *readers;  // type -> Reader or None
+static PyObject *readers; // type -> Reader or None
+static Recent recent_readers;
 static PyObject *tag_name; // of the attribute that holds a weak reference to an Owner
 
 int readers_start(void) {
@@ -15,10 +17,13 @@ int readers_start(void) {
 
 void readers_forget(void) {
     PyDict_Clear(readers);
+    recent_clear(&recent_readers);
 }
 
 PyObject *reader_of_type(PyObject *object) {
-    return look_up(readers, (PyObject *)Py_TYPE(object), "find_reader");
+    PyObject *type = (PyObject *)Py_TYPE(object), *reader = recent_get(&recent_readers, type);
+    return reader ? reader
+                  : recent_add(&recent_readers, type, look_up(readers, type, "find_reader"));
 }
 
 Reader *reader_for(PyObject *object) {
@@ -28,7 +33,7 @@ Reader *reader_for(PyObject *object) {
 }
 
 static int call_for_size(PyObject *object, PyObject *method, size_t *size) {
-    PyObject *number = PyObject_CallOneArg(method, object);
+    PyObject *number = ask(method, object);
     if (!number) return -1;
     *size = PyLong_AsSize_t(number);
     Py_DECREF(number);
@@ -37,7 +42,7 @@ static int call_for_size(PyObject *object, PyObject *method, size_t *size) {
 
 // A storage can shrink under its tensors, so the view is checked against it.
 static Outcome hold_storage(const Reader *reader, PyObject *object, Source *source) {
-    PyObject *storage = PyObject_CallOneArg(reader->storage, object);
+    PyObject *storage = ask(reader->storage, object);
     if (!storage) return READ_FAILED;
     size_t address, size;
     Outcome outcome = READ_FAILED;

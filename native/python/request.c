@@ -3,7 +3,7 @@
 #include "arguments.h"
 #include "hooks.h"
 
-enum { X, TO, COPY, DTYPE, DEVICE, WRITABLE, STREAM, CONTIGUOUS };
+enum { X, TO, COPY, DTYPE, DEVICE, WRITABLE, STREAM, CONTIGUOUS, PARAMETERS };
 
 static Signature signature = {
     .required = 2,
@@ -54,7 +54,7 @@ static int read_setting(Request *request) {
 
 int request_parse(Request *request, PyObject **x, PyObject *const *arguments, Py_ssize_t count,
                   PyObject *keywords) {
-    PyObject *values[MAX_PARAMETERS] = {0};
+    PyObject *values[PARAMETERS] = {0};
     Choice contiguous;
     *request = (Request){0};
     if (signature_bind(&signature, values, arguments, count, keywords) < 0 ||

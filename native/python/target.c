@@ -4,9 +4,11 @@
 
 #include "hooks.h"
 #include "memo.h"
+#include "recent.h"
 
 static PyObject *targets;  // by the way that they were spelled: `to`, or a tuple with `device`
 static PyObject *examples; // by the type of an example tensor: a Target, or a Memo that gives one
+static Recent recent_names;
 
 int targets_start(void) {
     return (targets = PyDict_New()) && (examples = PyDict_New()) ? 0 : -1;
@@ -15,6 +17,7 @@ int targets_start(void) {
 void targets_forget(void) {
     PyDict_Clear(targets);
     PyDict_Clear(examples);
+    recent_clear(&recent_names);
 }
 
 static Target *target_of_example(PyObject *example) {
@@ -24,14 +27,8 @@ static Target *target_of_example(PyObject *example) {
     return (Target *)recall(known, example);
 }
 
-Target *target_for(PyObject *to, PyObject *device) {
-    const bool is_named = PyUnicode_Check(to) || PyType_Check(to) || PyModule_Check(to);
-    if (!is_named && !device) return target_of_example(to);
-
-    // Beside a device, only the type of an example counts.
-    PyObject *key = !device    ? Py_NewRef(to)
-                    : is_named ? PyTuple_Pack(3, to, Py_TYPE(device), device)
-                               : PyTuple_Pack(4, Py_None, Py_TYPE(to), Py_TYPE(device), device);
+// Consumes `key`, which is NULL if it could not be made.
+static Target *target_by_key(PyObject *key, PyObject *to, PyObject *device) {
     PyObject *target = NULL;
     const int found = key ? PyDict_GetItemRef(targets, key, &target) : -1;
     if (found == 0 || (found < 0 && key && failure_pending())) { // the device is not hashable
@@ -42,6 +39,20 @@ Target *target_for(PyObject *to, PyObject *device) {
     }
     Py_XDECREF(key);
     return (Target *)target;
+}
+
+Target *target_for(PyObject *to, PyObject *device) {
+    const bool is_named = PyUnicode_Check(to) || PyType_Check(to) || PyModule_Check(to);
+    if (device) { // beside which only the type of an example counts
+        PyObject *key = is_named ? PyTuple_Pack(3, to, Py_TYPE(device), device)
+                                 : PyTuple_Pack(4, Py_None, Py_TYPE(to), Py_TYPE(device), device);
+        return target_by_key(key, to, device);
+    }
+    if (!is_named) return target_of_example(to);
+    PyObject *target = recent_get(&recent_names, to);
+    if (target) return (Target *)target;
+    target = (PyObject *)target_by_key(Py_NewRef(to), to, NULL);
+    return (Target *)recent_add(&recent_names, to, target);
 }
 
 PyObject *target_place(const Target *target, PyObject *x) {

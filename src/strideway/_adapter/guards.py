@@ -20,7 +20,8 @@ class Guard(NamedTuple):
 
     question: Question
     expected: object
-    arguments: tuple[object, ...] | None = None  # given to `question` in place of the tensor
+    # Given to `question` in place of the tensor. That may then be a dict, and this its key.
+    arguments: tuple[object, ...] | None = None
     dtypes: int = 0  # if any, it is asked after the read, and only of those
 
 

@@ -45,11 +45,11 @@ _GUARDS = (
     Guard(torch.Tensor.dtype, torch.int8, dtypes=only([dtypes.BY_NAME["int8"]])),
     Guard(torch.Tensor.dtype, torch.uint8, dtypes=only([dtypes.BY_NAME["uint8"]])),
     # Without these private names the question is asked publicly, here or by `read_plain`.
-    Guard(_FX.get, False, arguments=("_is_fx_tracing_flag",))
+    Guard(_FX, False, arguments=("_is_fx_tracing_flag",))
     if "_is_fx_tracing_flag" in _FX
     else Guard(getattr(torch._C, "_is_torch_function_mode_enabled", object), False, arguments=()),
     Guard(getattr(torch._C, "_is_tracing", torch.jit.is_tracing), False, arguments=()),
-    Guard(vars(forward_ad).get, -1, arguments=("_current_level",)),
+    Guard(vars(forward_ad), -1, arguments=("_current_level",)),
 )
 INTAKE = (
     _core.Intake(Protocol.EXCHANGE_API, api=EXCHANGE_API, guards=_GUARDS) if EXCHANGE_API else None
