@@ -1,37 +1,39 @@
 #include "axes.h"
 
-// Merges neighbours that both sides hold as one.
-static int merge(sw_axis *axes, int count) {
-    int ndim = 0;
-    for (int i = 0; i < count; i++) {
-        sw_axis axis = axes[i];
-        if (ndim && sw_steps_over(axes[ndim - 1].from_stride, axis.from_stride, axis.extent) &&
-            sw_steps_over(axes[ndim - 1].to_stride, axis.to_stride, axis.extent))
-            axis.extent *= axes[--ndim].extent;
-        axes[ndim++] = axis;
+// Lists the axes on which the destination moves, the slowest first.
+static int sort_axes(int *order, const sw_view *destination) {
+    int count = 0;
+    for (int i = 0; i < destination->ndim; i++) {
+        const int64_t step = sw_magnitude(destination->strides[i]);
+        if (destination->shape[i] == 1 || step == 0) continue;
+        int slot = count++;
+        for (; slot && sw_magnitude(destination->strides[order[slot - 1]]) < step; slot--)
+            order[slot] = order[slot - 1];
+        order[slot] = i;
     }
-    return ndim;
+    return count;
 }
 
 int sw_reduce_axes(sw_axis *axes, const sw_view *source, const sw_view *destination,
                    int64_t *from_origin, int64_t *to_origin) {
-    int count = 0;
+    int order[SW_MAX_RANK], ndim = 0;
+    const int count = sort_axes(order, destination);
     *from_origin = *to_origin = 0;
-    for (int i = 0; i < source->ndim; i++) {
-        sw_axis axis = {source->shape[i], 1, 0, source->strides[i], destination->strides[i]};
-        if (axis.extent == 1 || axis.to_stride == 0) continue;
-        if (axis.to_stride < 0) {
-            *from_origin += (axis.extent - 1) * axis.from_stride;
-            *to_origin += (axis.extent - 1) * axis.to_stride;
-            axis.from_stride = -axis.from_stride;
-            axis.to_stride = -axis.to_stride;
+    for (int i = 0; i < count; i++) {
+        int64_t extent = source->shape[order[i]], from = source->strides[order[i]],
+                to = destination->strides[order[i]];
+        if (to < 0) {
+            *from_origin += (extent - 1) * from;
+            *to_origin += (extent - 1) * to;
+            from = -from, to = -to;
         }
-        int slot = count++;
-        for (; slot && axes[slot - 1].to_stride < axis.to_stride; slot--)
-            axes[slot] = axes[slot - 1];
-        axes[slot] = axis;
+        // Neighbours that both sides hold as one are merged.
+        if (ndim && sw_steps_over(axes[ndim - 1].from_stride, from, extent) &&
+            sw_steps_over(axes[ndim - 1].to_stride, to, extent))
+            extent *= axes[--ndim].extent;
+        axes[ndim++] = (sw_axis){extent, 1, 0, from, to};
     }
-    if (count) return merge(axes, count);
+    if (ndim) return ndim;
     axes[0] = (sw_axis){1, 1, 0, sw_itemsize(source->dtype), sw_itemsize(destination->dtype)};
     return 1;
 }

@@ -6,13 +6,21 @@
 //   zip_low, zip_high(a, b, size)   interleave, within each lane, items of `size` bytes
 //   window, load_window, store_window, pick(w, mask), merge(a, b)   16-byte table look-up
 
+INLINE void copy_32(char *to, const char *from) {
+#if LANES == 2
+    store(to, load(from)); // the compiler would use two halves
+#else
+    memcpy(to, from, 32);
+#endif
+}
+
 // At least 32 bytes. Up to a few hundred, the call to memcpy would cost as much as they do.
 INLINE void copy_long(char *to, const char *from, int64_t bytes) {
     for (int64_t at = 0; at < bytes - 32; at += 32) {
-        memcpy(to + at, from + at, 32);
+        copy_32(to + at, from + at);
         __asm__ volatile("" ::: "memory"); // or the compiler turns the loop back into that call
     }
-    memcpy(to + bytes - 32, from + bytes - 32, 32);
+    copy_32(to + bytes - 32, from + bytes - 32);
 }
 
 static void move_rows(char *to, int64_t pitch, const char *from, int64_t rows, int64_t columns,

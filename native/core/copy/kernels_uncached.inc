@@ -3,38 +3,55 @@
 // A set with streaming stores defines STREAMS, end_streaming(), and stream_line(to, from), which
 // writes one whole, aligned cache line.
 
-// Up to a line, as two moves that may overlap.
-INLINE void copy_short(char *to, const char *from, int64_t bytes) {
-#pragma GCC unroll 5
-    for (int64_t half = 32; half > 1; half /= 2) {
-        if (bytes < half) continue;
+// From `half` bytes to twice that, as two moves that may overlap.
+INLINE void copy_halves(char *to, const char *from, int64_t bytes, int half) {
+    if (half == 32) {
+        copy_32(to, from);
+        copy_32(to + bytes - 32, from + bytes - 32);
+    } else {
         memcpy(to, from, half);
         memcpy(to + bytes - half, from + bytes - half, half);
-        return;
     }
-    if (bytes) *to = *from;
+}
+
+// `half` is 0 for cells longer than a line.
+INLINE void move_cells(char *to, int64_t pitch, const char *from, int64_t rows, int64_t columns,
+                       const sw_pattern *pattern, sw_prefetcher *ahead, int half) {
+    const int64_t size = pattern->cell.size, down = pattern->row_stride,
+                  group = half         ? 8
+                          : size > 256 ? 1
+                                       : 4;
+    for (int64_t column = 0; column < columns; column += group) {
+        const int64_t count = columns - column < group ? columns - column : group;
+        const int64_t *offsets = pattern->column_offsets + column;
+        sw_prefetch(ahead, rows * count * size);
+        for (int64_t row = 0; row < rows; row++) {
+            char *out = to + row * pitch + column * size;
+            const char *in = from + row * down;
+            if (half && count == group) {
+#pragma GCC unroll 8
+                for (int i = 0; i < 8; i++, out += size)
+                    copy_halves(out, in + offsets[i], size, half);
+                continue;
+            }
+            for (int64_t i = 0; i < count; i++, out += size)
+                half ? copy_halves(out, in + offsets[i], size, half)
+                     : copy_long(out, in + offsets[i], size);
+        }
+    }
 }
 
 static void strip_by_cells(char *to, int64_t pitch, const char *from, int64_t rows, int64_t columns,
                            const sw_pattern *pattern, sw_prefetcher *ahead) {
-    const int64_t size = pattern->cell.size, down = pattern->row_stride;
-    const int64_t *offsets = pattern->column_offsets;
-    sw_prefetcher local = *ahead; // which the stores cannot alias
-    for (int64_t column = 0; column < columns; column++, to += size) {
-        const char *in = from + offsets[column];
-        sw_prefetch(&local, rows * size);
-        if (size <= 16) {
-            gather_run(to, pitch, in, down, rows, size);
-            continue;
-        }
-        for (int64_t row = 0; row < rows; row++) {
-            if (size <= SW_LINE)
-                copy_short(to + row * pitch, in + row * down, size);
-            else
-                copy_long(to + row * pitch, in + row * down, size);
-        }
-    }
-    *ahead = local;
+    const int64_t size = pattern->cell.size;
+#define MOVE_CELLS(half) move_cells(to, pitch, from, rows, columns, pattern, ahead, half)
+    size > 64   ? MOVE_CELLS(0)
+    : size > 32 ? MOVE_CELLS(32)
+    : size > 16 ? MOVE_CELLS(16)
+    : size > 8  ? MOVE_CELLS(8)
+    : size > 4  ? MOVE_CELLS(4)
+    : size > 2  ? MOVE_CELLS(2)
+                : MOVE_CELLS(1);
 }
 
 #ifdef LANES
@@ -114,6 +131,16 @@ static void move_strip(char *to, int64_t pitch, const char *from, int64_t rows, 
 #endif
 
 #ifdef STREAMS
+
+// Less than a line.
+INLINE void copy_short(char *to, const char *from, int64_t bytes) {
+#pragma GCC unroll 6
+    for (int half = 32; half; half /= 2) {
+        if (bytes < half) continue;
+        copy_halves(to, from, bytes, half);
+        return;
+    }
+}
 
 // The partial lines at the ends take plain stores, which must read them first. So they are asked
 // for at the start, and written last.

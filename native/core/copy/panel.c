@@ -6,6 +6,7 @@ enum {
     LARGEST_CELL = 2 << 10, // a longer one is a run in itself
     LINES_PER_ROW = 8,      // at least, so that a borrowed line is a small part of the work
     LONG_ROW = 1 << 10,
+    LONG_AXIS = 64,
     CRAMPED_TILE = 512,
 };
 
@@ -46,6 +47,18 @@ static void grow(sw_panel *panel, axis_pool *pool, int64_t row_step, int64_t col
         else
             add(rows, pool, row, true);
     }
+}
+
+// Too thin for the vector kernels, or like an image's channels, which tiles of two axes move with
+// no list of offsets.
+static bool is_too_thin(const sw_panel *panel, int64_t size) {
+    const sw_axis_group *rows = &panel->rows, *columns = &panel->columns;
+    const int64_t height = rows->cells * size, width = columns->cells * size;
+    if (height < 16 || (width < 32 && columns->cells <= 4)) return true;
+    if ((width < 16 || (width < 32 && columns->cells < 8)) && rows->extents[0] >= LONG_AXIS)
+        return true;
+    return height < SW_LINE && rows->count == 1 && columns->extents[0] >= LONG_AXIS &&
+           sw_magnitude(columns->strides[0]) <= SW_LINE;
 }
 
 // Cuts `cells` into even blocks of about `wanted`, each a multiple of `unit`.
@@ -95,8 +108,7 @@ static int keep_outer_axes(sw_axis *axes, const axis_pool *pool) {
 bool sw_panel_prepare(sw_tiling *tiling, const sw_workspace *space, int64_t item, int64_t to_item) {
     sw_axis *axes = tiling->axes;
     int ndim = tiling->ndim;
-    if (ndim < 2 || space->scratch_size < SW_SCRATCH || axes[ndim - 1].to_stride != to_item)
-        return false;
+    if (ndim < 2 || axes[ndim - 1].to_stride != to_item) return false;
     const int64_t cell_items = axes[ndim - 1].from_stride == item ? axes[--ndim].extent : 1;
     const int64_t size = cell_items * item, to_size = cell_items * to_item;
     const int densest = sw_densest_axis(axes, ndim);
@@ -118,9 +130,7 @@ bool sw_panel_prepare(sw_tiling *tiling, const sw_workspace *space, int64_t item
     add(&panel->rows, &pool, densest, true);
     add(&panel->columns, &pool, ndim - 1, false);
     grow(panel, &pool, row_stride, to_size);
-    if (panel->rows.cells * size < 16 ||
-        (panel->columns.cells * size < 32 && panel->columns.cells <= 4))
-        return false;
+    if (is_too_thin(panel, size)) return false;
 
     ndim = keep_outer_axes(axes, &pool);
     sw_axis *columns = &axes[tiling->column_axis = ndim],

@@ -9,7 +9,8 @@
 
 enum { SW_MOST_ROWS = 2048, SW_MOST_COLUMNS = 1024, SW_LARGEST_STRIP = 40 << 10 };
 
-// Completes a tiling that has its axes, or returns false and leaves it as it was.
+// Completes a tiling that has its axes, or returns false and leaves it as it was. The workspace has
+// SW_SCRATCH bytes.
 bool sw_panel_prepare(sw_tiling *tiling, const sw_workspace *space, int64_t item, int64_t to_item);
 
 // Lists the offsets of `count` cells of a group, from the one numbered `first`.

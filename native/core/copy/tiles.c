@@ -54,85 +54,103 @@ static bool store_run(sw_tiles *self, char *to, const char *from, int64_t cells,
                                   : sw_tiles_cast(self, to, from, count);
 }
 
-static bool copy_plain(sw_tiles *self, sw_tile this, const sw_tile *next) {
+static bool copy_plain(sw_tiles *self, const sw_tile *this, const sw_tile *next) {
     const sw_tiling *tiling = &self->tiling;
     const int64_t pitch = tiling->axes[tiling->row_axis].to_stride,
                   step = tiling->axes[tiling->column_axis].to_stride;
-    int64_t from_pitch = tiling->pattern.row_stride;
-    sw_prefetcher ahead = {0};
+    const char *from = this->from;
+    int64_t from_pitch = tiling->pattern.row_stride, rows = this->rows, columns = this->columns;
+    if (tiling->staging_pitch) {
+        from_pitch = tiling->staging_pitch;
+        tiling->move(self->space.scratch, from_pitch, from, rows, columns, &tiling->pattern);
+        from = self->space.scratch;
+    }
+    if (from_pitch == columns * tiling->pattern.cell.size &&
+        (!self->writes || pitch == columns * step)) {
+        columns *= rows;
+        rows = 1;
+    }
+    sw_prefetcher ahead; // only streaming uses it
     if (tiling->streams) {
         const sw_footprint *runs = &tiling->footprint;
         ahead = sw_prefetcher_for((uintptr_t)next->from, runs->offsets, runs->count, runs->length,
-                                  this.rows * this.columns * step);
+                                  rows * columns * step);
     }
-    if (tiling->staging_pitch) {
-        from_pitch = tiling->staging_pitch;
-        tiling->move(self->space.scratch, from_pitch, this.from, this.rows, this.columns,
-                     &tiling->pattern);
-        this.from = self->space.scratch;
-    } else if (!self->cast.steps && !tiling->scatters && !tiling->streams) {
-        tiling->move(this.to, pitch, this.from, this.rows, this.columns, &tiling->pattern);
-        return true;
-    }
-    if (from_pitch == this.columns * tiling->pattern.cell.size &&
-        (!self->writes || pitch == this.columns * step)) {
-        this.columns *= this.rows;
-        this.rows = 1;
-    }
-    for (int64_t row = 0; row < this.rows; row++) {
-        const char *from = this.from + row * from_pitch;
-        if (!store_run(self, this.to + row * pitch, from, this.columns, &ahead)) return false;
+    for (int64_t row = 0; row < rows; row++) {
+        if (!store_run(self, this->to + row * pitch, from + row * from_pitch, columns, &ahead))
+            return false;
     }
     return true;
 }
 
-static int64_t block_at(const sw_axis *axis, int64_t position) {
-    return axis->extent - position < axis->block ? axis->extent - position : axis->block;
+// A walk over the tiles, the last axis fastest.
+typedef struct {
+    int64_t position[SW_MAX_RANK + 1];
+    char *to;
+    const char *from;
+} walk;
+
+static inline void start(walk *self, const sw_tiling *tiling, char *to, const char *from,
+                         int64_t number) {
+    self->to = to + tiling->to_origin;
+    self->from = from + tiling->from_origin;
+    for (int i = tiling->ndim; i--;) {
+        const sw_axis *axis = &tiling->axes[i];
+        self->position[i] = 0;
+        if (!number) continue;
+        self->position[i] = number % axis->tiles * axis->block;
+        number /= axis->tiles;
+        self->to += self->position[i] * axis->to_stride;
+        self->from += self->position[i] * axis->from_stride;
+    }
 }
 
-static sw_tile tile_at(const sw_tiling *tiling, char *to, const char *from,
-                       const int64_t *position) {
-    const sw_axis *axes = tiling->axes;
-    int64_t from_offset = tiling->from_origin, to_offset = tiling->to_origin;
-    for (int i = 0; i < tiling->ndim; i++) {
-        from_offset += position[i] * axes[i].from_stride;
-        to_offset += position[i] * axes[i].to_stride;
+// The first tile follows the last.
+static inline void advance(walk *self, const sw_tiling *tiling) {
+    for (int i = tiling->ndim; i--;) {
+        const sw_axis *axis = &tiling->axes[i];
+        const bool wraps = self->position[i] + axis->block >= axis->extent;
+        const int64_t steps = wraps ? -self->position[i] : axis->block;
+        self->position[i] += steps;
+        self->to += steps * axis->to_stride;
+        self->from += steps * axis->from_stride;
+        if (!wraps) return;
     }
-    const int64_t row = position[tiling->row_axis], column = position[tiling->column_axis];
-    return (sw_tile){to + to_offset,
-                     from + from_offset,
-                     block_at(&axes[tiling->row_axis], row),
-                     block_at(&axes[tiling->column_axis], column),
-                     row,
-                     column};
+}
+
+static inline int64_t block_at(const walk *self, const sw_tiling *tiling, int axis) {
+    const int64_t rest = tiling->axes[axis].extent - self->position[axis];
+    return rest < tiling->axes[axis].block ? rest : tiling->axes[axis].block;
+}
+
+static inline sw_tile tile_at(const walk *self, const sw_tiling *tiling) {
+    const int row = tiling->row_axis, column = tiling->column_axis;
+    return (sw_tile){self->to,
+                     self->from,
+                     block_at(self, tiling, row),
+                     block_at(self, tiling, column),
+                     self->position[row],
+                     self->position[column]};
 }
 
 bool sw_tiles_copy(sw_tiles *self, char *to, const char *from, int64_t begin, int64_t end) {
     const sw_tiling *tiling = &self->tiling;
-    const sw_axis *axes = tiling->axes;
-    if (begin >= end) return true;
-    if (tiling->tiles == 1 && !tiling->panel.strip) {
-        const sw_tile only = {.to = to + tiling->to_origin,
-                              .from = from + tiling->from_origin,
-                              .rows = axes[tiling->row_axis].extent,
-                              .columns = axes[tiling->column_axis].extent};
-        return copy_plain(self, only, &only);
-    }
-    int64_t position[SW_MAX_RANK + 1], rest = begin;
-    for (int i = tiling->ndim; i--;) {
-        position[i] = rest ? rest % axes[i].tiles * axes[i].block : 0;
-        if (rest) rest /= axes[i].tiles;
-    }
-    sw_tile next = tile_at(tiling, to, from, position);
+    const bool only_moves =
+        !tiling->panel.strip && !self->cast.steps && !tiling->scatters && !tiling->streams;
+    const sw_axis *rows = &tiling->axes[tiling->row_axis];
+    walk place; // large, and set field by field
+    start(&place, tiling, to, from, begin);
     for (int64_t number = begin; number < end; number++) {
-        const sw_tile this = next;
-        if (number + 1 < tiling->tiles) {
-            for (int i = tiling->ndim - 1; (position[i] += axes[i].block) >= axes[i].extent; i--)
-                position[i] = 0;
-            next = tile_at(tiling, to, from, position);
+        const sw_tile this = tile_at(&place, tiling);
+        advance(&place, tiling);
+        if (only_moves) {
+            tiling->move(this.to, rows->to_stride, this.from, this.rows, this.columns,
+                         &tiling->pattern);
+            continue;
         }
+        const sw_tile next = tile_at(&place, tiling);
         if (!(tiling->panel.strip ? sw_copy_panel(self, &this, &next, number > begin)
-                                  : copy_plain(self, this, &next)))
+                                  : copy_plain(self, &this, &next)))
             return false;
     }
     return true;

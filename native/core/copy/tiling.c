@@ -151,10 +151,12 @@ static void prepare_plain(sw_tiling *tiling, const sw_workspace *space, int64_t 
     const int64_t width = columns->extent * tiling->cell_items * to_item;
     const bool neighbours = are_neighbours(tiling, columns->extent);
     tiling->scatters = !writes || columns->to_stride != tiling->cell_items * to_item;
-    // Staging only in order to stream costs as much as it saves, if the source is read in order.
-    const bool by_rows = tiling->move == space->kernels->rows;
+    // Staging only in order to stream costs about what it saves. It pays for a shuffle into several
+    // rows, and for a broadcast, which reads nothing.
+    const bool by_rows = tiling->move == space->kernels->rows,
+               deals = crosses && tiling->move == space->kernels->shuffle;
     const bool pays =
-        casts || (by_rows ? width >= SHORTEST_STREAMED_ROW : crosses || !columns->from_stride);
+        casts || (by_rows ? width >= SHORTEST_STREAMED_ROW : deals || !columns->from_stride);
     tiling->streams =
         space->uncached && space->kernels->stream && !tiling->scatters && pays &&
         width * (neighbours ? tiling->axes[tiling->row_axis].extent : 1) >= SHORTEST_RUN;
@@ -171,7 +173,8 @@ void sw_tiling_prepare(sw_tiling *tiling, const sw_workspace *space, const sw_vi
                   to_item = sw_itemsize(leader->dtype);
     tiling->ndim =
         sw_reduce_axes(tiling->axes, source, leader, &tiling->from_origin, &tiling->to_origin);
-    if (!destination || !sw_panel_prepare(tiling, space, item, to_item))
+    if (!destination || space->scratch_size < SW_SCRATCH ||
+        !sw_panel_prepare(tiling, space, item, to_item))
         prepare_plain(tiling, space, bytes, item, to_item, destination, casts);
 
     tiling->tiles = 1;
