@@ -87,7 +87,7 @@ def test_used_and_foreign_capsules():
     capsule = ramp(2).__dlpack__()
     sw.convert(capsule, "numpy")
     assert_refused(capsule, "numpy", "capsule", "used")
-    assert_refused(datetime.datetime_CAPI, "numpy", "capsule", "datetime.*no DLPack tensor")
+    assert_refused(datetime.datetime_CAPI, "numpy", "capsule", "datetime.*not a DLPack tensor")
 
 
 def test_producers_that_misbehave():

@@ -49,7 +49,7 @@ EXTENDED = ["clongdouble"] if np.dtype("clongdouble").itemsize > 16 else []
 @pytest.mark.parametrize("dtype", ["U1", "O", "M8[s]", "i4,f4", *EXTENDED])
 def test_dtypes_that_cannot_be_exchanged(dtype):
     x = np.zeros(2, dtype)
-    assert_refused(x, "strideway", "dtype", "no numeric type")
+    assert_refused(x, "strideway", "dtype", "not a numeric type")
     assert sw.convert(x, "numpy") is x
 
 

@@ -21,7 +21,7 @@ _CORE_ERRORS = {
     ErrorCode.MALFORMED: (
         "malformed",
         "the tensor's description is invalid: ",
-        "mend the producer, or pass the tensor by another route, such as a NumPy array",
+        "report this to the library that made the tensor, and pass a NumPy array meanwhile",
     ),
     ErrorCode.SUB_BYTE: ("sub-byte", "", "cast it to a wider type in its own framework"),
     ErrorCode.CUDA_DRIVER: (
@@ -53,7 +53,7 @@ def bad_capsule(name: bytes) -> Exception:
         )
     return refusal(
         "capsule",
-        f"a capsule with the name '{text}' is no DLPack tensor",
+        f"a capsule with the name '{text}' is not a DLPack tensor",
         "pass the tensor itself, or what its __dlpack__() returns",
     )
 
@@ -61,7 +61,7 @@ def bad_capsule(name: bytes) -> Exception:
 def unknown_dtype(description: str) -> Exception:
     return refusal(
         "dtype",
-        f"{description} is no numeric type that frameworks can exchange",
+        f"{description} is not a numeric type that frameworks can exchange",
         'cast it first, as with x.astype("float32"), or pick one field of a structure',
     )
 

@@ -59,8 +59,8 @@ def _alignment(case: _Case) -> _Text:
     else:
         for_good = ""
     return (
-        f"the address {address:#x} is {address % needed} bytes past a multiple of {needed}, the "
-        f"alignment that {case.target} needs",
+        f"{case.target} needs an alignment of {needed} bytes, and the address {address:#x} is "
+        f"{address % needed} bytes past a multiple of {needed}",
         case.repack + for_good,
     )
 
@@ -77,8 +77,8 @@ def _layout(case: _Case) -> _Text:
 
 
 def _read_only(case: _Case) -> _Text:
-    lack = "writes into what is donated" if case.limits.donates else "cannot say so"
-    cause = "writable=True was asked for" if case.facts.writable else f"{case.target} {lack}"
+    lack = "writes into an array that is donated" if case.limits.donates else "cannot forbid writes"
+    cause = "you asked for writable=True" if case.facts.writable else f"{case.target} {lack}"
     return f"the memory is read-only, and {cause}", "writable=False  # if you will not write to it"
 
 
@@ -126,7 +126,7 @@ def _vector_shape(case: _Case) -> _Text:
 
 
 def _device(case: _Case) -> _Text:
-    message = f"the tensor is on '{case.device}', where {case.target} has no tensors here"
+    message = f"the installed {case.target} has no tensors on '{case.device}', where this one is"
     if case.facts.device_type == HOST:
         return message, 'device="cuda"'
     if case.facts.device_type == CUDA:
@@ -136,12 +136,15 @@ def _device(case: _Case) -> _Text:
 
 def _target_device(case: _Case) -> _Text:
     if case.facts.destination == MESH:
-        return f"{case.target} has no tensors on several devices", "device=None"
+        return f"{case.target} cannot spread a tensor over several devices", "device=None"
     if case.facts.destination == UNREACHABLE:
-        return "Strideway cannot reach the device asked for", "device=None  # then move the result"
+        return (
+            "Strideway cannot reach the device that you asked for",
+            "device=None  # then move the result",
+        )
     return (
-        f"{case.target} has no tensors on '{kind_of(case.facts.destination)}' here",
-        "device=None  # or choose a target, or a build of it, that has",
+        f"the installed {case.target} has no tensors on '{kind_of(case.facts.destination)}'",
+        "device=None  # or install a build of the target that supports the device",
     )
 
 
@@ -155,7 +158,7 @@ def _device_change(case: _Case) -> _Text:
 
 _REASONS: dict[str, Callable[[_Case], _Text]] = {
     # Copies
-    "requested": lambda case: ("copy=True was asked for", "copy=None"),
+    "requested": lambda case: ("you asked for copy=True", "copy=None"),
     "cast": lambda case: (f"{case.dtype} is cast to {case.result}", "dtype=None"),
     "narrowing": lambda case: (
         f"{case.dtype} is narrowed to {case.result}, as {case.target}'s 64-bit mode is off",
@@ -164,7 +167,7 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     "alignment": _alignment,
     "layout": _layout,
     "contiguous": lambda case: (
-        f"{case.layout} is not row-major, and contiguous=True was asked for",
+        f"{case.layout} is not row-major, and you asked for contiguous=True",
         case.repack,
     ),
     "negative-strides": lambda case: (
@@ -172,11 +175,12 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
         case.repack,
     ),
     "split-stride": lambda case: (
-        f"{case.layout} is not aligned to the item size of {case.facts.dtype.size}",
+        f"{case.layout} is not aligned: a stride is not a multiple of the item size, "
+        f"{case.facts.dtype.size}",
         case.repack,
     ),
     "wide-strides": lambda case: (
-        f"{case.layout} passes the 32 bits that {case.target} has for a stride",
+        f"{case.layout} has a stride too large for the 32 bits that {case.target} stores it in",
         case.repack,
     ),
     "vector-layout": lambda case: (
@@ -184,17 +188,21 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
         case.repack,
     ),
     "overlap": lambda case: (
-        f"in {case.layout} elements share addresses, so a write to one would change others",
+        f"in {case.layout}, elements share addresses, so a write to one would change others",
         "writable=False  # if you will not write to it",
     ),
     "read-only": _read_only,
     "immutable": lambda case: (
-        "the source is immutable, and writable=True was asked for",
+        "the source is immutable, and you asked for writable=True",
         "writable=False  # if you will not write to it",
     ),
-    "lazy-negation": lambda case: ("the memory holds the values before a negation", case.repack),
+    "lazy-negation": lambda case: (
+        "the tensor is marked as negated, and its memory holds the values before that negation",
+        case.repack,
+    ),
     "lazy-conjugation": lambda case: (
-        "the memory holds the values before a conjugation",
+        "the tensor is marked as conjugated, and its memory holds the values before that "
+        "conjugation",
         case.repack,
     ),
     "byte-order": lambda case: (
@@ -202,29 +210,41 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
         case.repack,
     ),
     "source-copies": lambda case: (
-        "the source is a scalar, or a producer that exports only copies",
+        "the source is a scalar, or an object that gives out only copies of its values",
         case.repack,
     ),
     "target-copies": lambda case: (
-        f"{case.target} copies all that it is given, here",
+        f"the installed {case.target} copies every tensor that it is given",
         f'x = sw.convert(x, "{case.facts.target.name}")  # once; then reuse x',
     ),
     "transfer": lambda case: (
-        f"the tensor is on '{case.device}', and another device was asked for",
+        f"the tensor is on '{case.device}', and you asked for another device",
         "device=None",
     ),
     "target-repacks": lambda case: (
-        f"{case.target} cannot use {case.result} memory as it is here, and rewrites it",
+        f"{case.target} stores {case.result} in a way of its own, so the values are rewritten",
         f'x = sw.convert(x, "{case.facts.target.name}")  # once; then reuse x',
     ),
-    "chunks": lambda case: ("its chunks lie apart, and are joined", case.repack),
-    "shards": lambda case: ("its shards lie apart, and are gathered", case.repack),
-    "bit-packed": lambda case: ("its booleans are packed, eight to a byte", case.repack),
-    "loose-booleans": lambda case: (
-        "its booleans are bytes that may be neither 0 nor 1",
+    "chunks": lambda case: (
+        "the values are in several chunks, which have to be joined",
         case.repack,
     ),
-    "byte-offset": lambda case: ("it has a byte_offset, which some consumers ignore", case.repack),
+    "shards": lambda case: (
+        "the values are in several shards, which have to be gathered",
+        case.repack,
+    ),
+    "bit-packed": lambda case: (
+        "the booleans are packed eight to a byte, and have to be unpacked",
+        case.repack,
+    ),
+    "loose-booleans": lambda case: (
+        "some booleans may be bytes that are neither 0 nor 1, which the copy corrects",
+        case.repack,
+    ),
+    "byte-offset": lambda case: (
+        "the tensor has a DLPack byte_offset, which some frameworks ignore",
+        case.repack,
+    ),
     "copy-into": lambda case: (
         "copy_into was called, which always copies",
         "use sw.convert, if the two can share their memory",
@@ -242,13 +262,14 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
         "move it with its own framework first, as with x.cpu()",
     ),
     "device-capsule": lambda case: (
-        f"a bare capsule names no stream, and Strideway cannot wait for a '{case.device}' device",
+        f"a bare DLPack capsule does not say which stream writes to it, and Strideway cannot wait "
+        f"for a '{case.device}' device",
         "pass the tensor itself",
     ),
     "device-change": _device_change,
     "not-addressable": lambda case: (
         "some of its shards are in other processes, which this one cannot address",
-        'gather it with its own framework first, or convert it to "jax" or "torch" as it lies',
+        'gather it with its own framework first, or convert it to "jax" or "torch", still sharded',
     ),
     "stream": lambda case: (
         f"the result is on '{kind_of(case.facts.result_device)}', which has no CUDA streams",
@@ -287,7 +308,7 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
         "pass an array in memory, or assign to it with its own library",
     ),
     "destination-pieces": lambda case: (
-        "the destination lies in several chunks or on several devices",
+        "the destination is in several chunks or on several devices",
         "write into each part, as with destination.to_local()",
     ),
     "destination-overlap": lambda case: (
@@ -303,8 +324,8 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
         "destination = destination.detach()  # or call it under torch.no_grad()",
     ),
     "index-width": lambda case: (
-        f"shape {case.shape} has an extent or a byte stride that passes the 32 bits that "
-        f"{case.target} has for it",
+        f"shape {case.shape} has an extent or a byte stride too large for the 32 bits that "
+        f"{case.target} stores it in",
         "reshape or split it, so that each is below 2**31",
     ),
 }
@@ -319,24 +340,27 @@ _HAZARDS: dict[str, Callable[[_Case], _Text]] = {
         "copy=True  # if the result will be donated",
     ),
     "waits-for-device": lambda case: (
-        "the source names no stream, so the host waits until the whole device is idle",
+        "the source does not say which stream writes to it, so the host waits until the whole "
+        "device is idle",
         "pass the tensor itself",
     ),
     "immutable-source": lambda case: (
-        f"the source is immutable, and {case.target} would let a write change it",
+        f"the source is meant to be immutable, but a write to the {case.target} result would "
+        f"change it",
         "writable=True  # if you will write to the result",
     ),
     "unstated-access": lambda case: (
-        "a legacy capsule does not say whether its memory may be written",
-        "copy=True  # unless you know that it may",
+        "you asked for writable=True, but the source uses the older DLPack format, which cannot "
+        "say whether its memory is read-only; Strideway assumes that it is writable",
+        "copy=True  # unless you know that the memory is writable",
     ),
     "elements-overlap": lambda case: (
         "elements share addresses, so a write to one changes others",
         "writable=True  # if you will write to the result",
     ),
     "loose-booleans": lambda case: (
-        f"{case.target} miscomputes on a true that is not stored as 1, so the booleans are "
-        "scanned, and copied if there is one; a later write to the source is not checked",
+        f"{case.target} gives wrong results for a true that is not stored as 1, so the booleans "
+        "are scanned, and copied if one is found; a later write to the source is not checked",
         "copy=True  # if the source will be written as bytes",
     ),
     "no-arithmetic": lambda case: (
