@@ -42,20 +42,29 @@ PyDoc_STRVAR(
     convert_doc,
     "convert($module, /, x, to, *, copy=None, dtype=None, device=None, writable=None, "
     "stream=None, contiguous=False)\n--\n\n"
-    "Give a tensor, or a tree of them, to the framework `to`.\n\n"
-    "Shares memory whenever that is safe, and otherwise copies once.\n\n"
-    ">>> params = sw.convert(model.state_dict(), 'jax')\n\n"
-    "to        A framework's name, module or tensor class, or an example tensor.\n"
-    "copy      False: share or raise CopyRequiredError. True: an independent, row-major copy.\n"
-    "dtype     Cast to this, checking that every value fits. In a tree, only leaves of its kind.\n"
-    "          A dict from paths, or their starts, to dtypes casts those leaves, whatever their "
-    "kind.\n"
-    "device    Where the result goes. None keeps the device.\n"
-    "writable  True: the caller will write to the result. False: the caller will not.\n"
-    "stream    The CUDA stream that will use the result. None is the target's current one.\n"
-    "contiguous  True: the result is row-major, and is copied only if it must be.\n\n"
-    "Raises ConversionError if there is no faithful result. In a tree, what cannot be\n"
-    "converted although it is or holds an array gives one UnconvertedWarning.");
+    "Give a tensor, or a tree of them, to the framework `to`.\n"
+    "\n"
+    "It shares memory if the target can use it, and otherwise copies once.\n"
+    "\n"
+    "to          A framework's name, module or tensor class, or an example tensor.\n"
+    "copy        False raises CopyRequiredError where it would copy. True gives an\n"
+    "            independent, row-major copy.\n"
+    "dtype       Casts, and checks that every value fits. In a tree it casts the leaves of\n"
+    "            its kind. A dict from paths to dtypes casts those leaves, of any kind.\n"
+    "device      Where the result goes. None keeps the device.\n"
+    "writable    True if you will write to the result, and False if you will not.\n"
+    "stream      The CUDA stream that will use the result. None is the target's current one.\n"
+    "contiguous  True gives a row-major result, and copies only if it must.\n"
+    "\n"
+    "It raises ConversionError if it cannot give the right values. In a tree, leaves that\n"
+    "are or hold arrays but cannot be converted give one UnconvertedWarning.\n"
+    "\n"
+    ">>> weight = torch.ones(2)\n"
+    ">>> params = sw.convert({'weight': weight, 'name': 'gain'}, 'jax')\n"
+    ">>> params\n"
+    "{'weight': Array([1., 1.], dtype=float32), 'name': 'gain'}\n"
+    ">>> sw.may_share_memory(params['weight'], weight)\n"
+    "True");
 
 static PyObject *convert(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keywords) {
@@ -83,7 +92,12 @@ static PyObject *explain(PyObject *module, PyObject *const *arguments, Py_ssize_
 }
 
 PyDoc_STRVAR(view_doc, "view($module, x, /)\n--\n\n"
-                       "A validated Tensor over the memory of `x`. Never copies.\n\n"
+                       "A Tensor over the memory of `x`, which may be of any framework.\n"
+                       "\n"
+                       "It never copies. Where the memory does not hold plain values, as\n"
+                       "after a lazy negation, it raises CopyRequiredError. For those, use\n"
+                       "`sw.convert(x, 'strideway')`.\n"
+                       "\n"
                        ">>> sw.view(torch.ones(2, 3)).strides\n(12, 4)");
 
 static PyObject *view(PyObject *module, PyObject *x) {

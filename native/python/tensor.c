@@ -41,7 +41,17 @@ static void tensor_dealloc(PyObject *object) {
 PyTypeObject TensorType = {
     STATIC_TYPE,
     .tp_name = "strideway.Tensor",
-    .tp_doc = "A validated view of some framework's memory, which it keeps alive. See view().",
+    .tp_doc = "A checked description of some framework's memory, which it keeps alive.\n"
+              "\n"
+              "`sw.view` makes one. It has no arithmetic, but it can be pickled, and it offers\n"
+              "its memory by `__dlpack__` (in both formats, with every keyword), DLPack's C\n"
+              "exchange API, the buffer protocol and the array interface, or on a GPU the CUDA\n"
+              "array interface. Memory that is marked read-only needs the newer DLPack format.\n"
+              "A framework's own `from_dlpack` makes none of the checks that `convert` makes.\n"
+              "\n"
+              ">>> tensor = sw.view(torch.ones(2, 3).T)\n"
+              ">>> tensor.shape, tensor.strides, tensor.dtype, tensor.device\n"
+              "((3, 2), (4, 12), 'float32', 'cpu')",
     .tp_basicsize = offsetof(Tensor, extents),
     .tp_itemsize = sizeof(int64_t),
     .tp_dealloc = tensor_dealloc,

@@ -96,7 +96,8 @@ static int tensor_getbuffer(PyObject *object, Py_buffer *buffer, int flags) {
 static PyGetSetDef properties[] = {
     {"ptr", get_ptr, NULL, "The address of element zero; 0 if there are no elements.", NULL},
     {"shape", get_shape, NULL, "The extent of each axis.", NULL},
-    {"strides", get_strides, NULL, "The step along each axis, in bytes.", NULL},
+    {"strides", get_strides, NULL,
+     "The step along each axis, in bytes. An axis of size 1 has its row-major step.", NULL},
     {"dtype", get_dtype, NULL, "The name of the element type, such as 'float32'.", NULL},
     {"device", get_device, NULL, "Where the memory is, such as 'cpu' or 'cuda:0'.", NULL},
     {"readonly", get_readonly, NULL, "Whether the memory must not be written.", NULL},

@@ -1,8 +1,8 @@
 """Move tensors among NumPy, PyTorch, JAX and others, sharing memory whenever that is safe.
 
 >>> import strideway as sw
->>> params = sw.convert(model.state_dict(), "jax")
->>> print(sw.explain(model.state_dict(), "jax"))
+>>> sw.convert({"weight": torch.ones(2)}, "jax")
+{'weight': Array([1., 1.], dtype=float32)}
 """
 
 import typing as _typing

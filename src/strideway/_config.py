@@ -51,9 +51,12 @@ def _from_environment(name: str) -> int | str | None:
 
 
 class Config:
-    """The type of `strideway.config`.
+    """The settings for the whole process, which are the attributes of `sw.config`.
 
-    >>> sw.config.threads = 4
+    >>> sw.config.threads = 1
+    >>> sw.config
+    strideway.config(cpu_align=64, threads=1)
+    >>> sw.config.threads = None
     """
 
     __slots__ = ("_cache_bytes", "_cpu_align", "_threads")

@@ -38,7 +38,18 @@ class Reason(_ReasonFields):
 
 
 class ConversionError(Printable, BufferError, ValueError):
-    """The input has no faithful result. The message names the cause and the way out."""
+    """Strideway cannot give a result with the right values, or an argument is wrong.
+
+    It is both a `BufferError` and a `ValueError`. The message names the cause and a fix, and the
+    attribute `code` names the cause in a way that stays the same between releases.
+
+    >>> try:
+    ...     sw.convert(np.array([300]), "torch", dtype="uint8")
+    ... except sw.ConversionError as error:
+    ...     print(f"{error.code}: {error}")
+    overflow: the int64 value 300 overflows uint8, whose range is 0 to 255.
+      fix: dtype=None  # or a wider one
+    """
 
     __module__ = "strideway"
     code: str | None = None  # a stable name for the first cause, such as "truncated"
@@ -50,7 +61,14 @@ class ConversionError(Printable, BufferError, ValueError):
 
 
 class CopyRequiredError(ConversionError):
-    """Sharing was demanded, and the tensor can only be copied."""
+    """The `ConversionError` for a copy that `copy=False`, `view` or a strict `watch` forbids.
+
+    >>> try:
+    ...     sw.convert(np.arange(3)[::-1], "torch", copy=False)
+    ... except sw.CopyRequiredError as error:
+    ...     print(error.code)
+    negative-strides
+    """
 
     __module__ = "strideway"
 
@@ -60,7 +78,15 @@ class TooLargeError(ConversionError, MemoryError):
 
 
 class PrecisionWarning(Printable, UserWarning):
-    """Floats were narrowed, although no dtype was asked for."""
+    """Floats were narrowed to 32 bits for JAX, although you did not ask for that with `dtype=`.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", sw.PrecisionWarning)
+    ...     sw.convert(np.array([0.1]), "jax")
+    Traceback (most recent call last):
+    strideway.PrecisionWarning: float64 loses precision as float32, ...
+    """
 
     __module__ = "strideway"
 
@@ -125,7 +151,9 @@ def has_nulls(count: int, fix: str) -> ConversionError:
 
 def bad_producer(x: object, problem: str, cause: Exception | None = None) -> ConversionError:
     message = f"{type_name(type(x))}.{problem}"
-    return refusal("unreadable", message, "mend the producer, or pass np.asarray(x)", cause)
+    return refusal(
+        "unreadable", message, "x = np.asarray(x)  # and report this to its library", cause
+    )
 
 
 def caller() -> tuple[FrameType, int]:

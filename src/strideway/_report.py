@@ -33,10 +33,16 @@ class Hazard(str):
 class Plan(Tabular):
     """What `convert` would do with one tensor.
 
-    action   "same", "share", "copy" or "refuse"
-    reasons  why it copies or refuses, each with a `code`, a `message` and a `fix`
-    hazards  what could still go wrong, with the same three fields
-    nbytes   the size of the result; 0 if the tensor cannot be read
+    action   "same" if it is returned as it is, or else "share", "copy" or "refuse".
+    reasons  Why it is copied or refused. Each has a stable `code`, a `message` and a `fix`.
+    hazards  What could still go wrong. Each has the same three fields, and equals its code.
+    nbytes   The size of the result, or 0 if the tensor cannot be read.
+
+    >>> plan = sw.explain(torch.arange(4), "jax")
+    >>> plan.action, [reason.code for reason in plan.reasons], plan.nbytes
+    ('copy', ['narrowing'], 16)
+    >>> "may-overflow" in plan.hazards
+    True
     """
 
     __module__ = "strideway"
@@ -64,7 +70,7 @@ class Plan(Tabular):
 
 
 class Report(Tabular, Mapping[str, Plan]):
-    """The `Plan` for each tensor of a tree, by its path, such as `encoder.layers[0].weight`.
+    """A mapping from each path of a tree, such as `encoder.layers[0].weight`, to its `Plan`.
 
     >>> report = sw.explain({"layers": [sw.zeros(4)], "names": np.array(["a"])}, "strideway")
     >>> report["layers[0]"].action, report.shared_bytes, list(report.skipped)
@@ -114,7 +120,7 @@ class Report(Tabular, Mapping[str, Plan]):
 
     @property
     def shared_bytes(self) -> int:
-        """The bytes that need no copy. Tied leaves count once."""
+        """The bytes that are shared, or already in the target. Tied leaves count once."""
         return self._bytes([path for path in self if self[path].action in ("same", "share")])
 
     @property

@@ -14,11 +14,21 @@ class Framework:
 
     name       What `to` calls it, in lower case.
     types      Its tensor classes.
-    dtypes     The names of those that it takes, or a mapping from each to its own dtype object.
-    alignment  That it needs of an address, in bytes.
-    strides    That it can compute on: "row-major", "positive" or "any".
+    dtypes     The names of the dtypes that it takes, or a mapping from each to its own object.
+    alignment  The number of bytes that an address must be a multiple of.
+    strides    The layouts that it can compute on: "row-major", "positive" or "any".
     max_rank   The most axes that it takes.
     immutable  Whether its tensors are never written.
+
+    >>> class Clip:
+    ...     samples = np.zeros(2, "float32")
+    >>> @sw.register
+    ... class Clips(sw.Framework):
+    ...     name, types = "clip", (Clip,)
+    ...     def expose(self, clip):
+    ...         return clip.samples
+    >>> sw.convert(Clip(), "torch")
+    tensor([0., 0.])
     """
 
     __module__ = "strideway"
@@ -32,12 +42,12 @@ class Framework:
     immutable = False
 
     def adopt(self, tensor: _core.Tensor) -> Any:
-        """Its own tensor over the memory of `tensor`, which it must keep alive.
+        """Returns its own tensor over the memory of `tensor`, which it must keep alive.
 
         It is given only what the attributes allow. Without this method it is a source only.
         """
         raise NotImplementedError
 
     def expose(self, x: Any) -> Any:
-        """Anything convertible that has the memory of `x`. Raises for a tensor that has none."""
+        """Returns anything convertible that has the memory of `x`, or raises if it has none."""
         return x

@@ -35,10 +35,12 @@ def register(framework: _Described) -> _Described:
     A second one with the same name replaces the first. The built-in names cannot be taken.
 
     >>> @sw.register
-    ... class Tiny(sw.Framework):
-    ...     name, types = "tiny", (tiny.Array,)
+    ... class Buffers(sw.Framework):
+    ...     name, dtypes, alignment = "buffer", ("uint8",), 1
     ...     def adopt(self, tensor):
-    ...         return tiny.from_dlpack(tensor)
+    ...         return memoryview(tensor)
+    >>> sw.convert(torch.arange(3), "buffer", dtype="uint8").tolist()
+    [0, 1, 2]
     """
     add(framework)
     return framework

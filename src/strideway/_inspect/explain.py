@@ -29,7 +29,8 @@ def explain(
 ) -> Plan | Report:
     """What `convert` would do with the same arguments, why, and how to avoid a copy.
 
-    Reads no values and consumes no capsule. A tensor gives a `Plan`, and a tree a `Report`.
+    It reads no values, and does not use up a capsule. A tensor gives a `Plan`, and a tree a
+    `Report`. A tensor that would be refused gives a plan too, and does not raise.
 
     >>> sw.explain(np.ones((2, 3), "float32").T, "jax").action
     'copy'

@@ -15,8 +15,11 @@ def may_share_memory(a: object, b: object) -> bool:
 
     Like NumPy's function it compares bounds, so `x[::2]` and `x[1::2]` may share.
 
+    >>> x = np.ones(3)
     >>> sw.may_share_memory(x, sw.convert(x, "torch"))
     True
+    >>> sw.may_share_memory(x, sw.convert(x, "torch", copy=True))
+    False
     """
     # The first's owners stay alive, or a temporary export's address could be used again.
     return any(starmap(_overlap, product(_spans(a), _spans(b))))

@@ -25,13 +25,15 @@ class Copies(NamedTuple):
 
 
 class watch(Tabular):
-    """Gathers the copies that Strideway makes inside it, on any thread, and prints as a table.
+    """Records the copies that Strideway makes inside a `with` block, on any thread.
 
-    With `strict=True` the first copy raises `CopyRequiredError`.
+    It prints as a table, by call site and reason. With `strict=True` the first copy raises
+    `CopyRequiredError`.
 
     >>> with sw.watch() as copies:
-    ...     train_step()
-    >>> print(copies)
+    ...     array = sw.convert(torch.ones(8, 16).T, "jax")
+    >>> copies.copied_bytes
+    512
     """
 
     __module__ = "strideway"

@@ -43,7 +43,8 @@ class aligned:
 
     >>> with sw.aligned():
     ...     x = np.ones(1000, "float32") * 2
-    >>> sw.aligned().enable()  # for the rest of the program
+    >>> x.ctypes.data % 64
+    0
     """
 
     __module__ = "strideway"

@@ -29,6 +29,8 @@ def empty(
     the memory comes from a loaded framework, and `config.cpu_align` does not apply.
 
     >>> frame = sw.empty((480, 640, 3), "uint8")
+    >>> frame.shape, sw.explain(frame, "jax").action
+    ((480, 640, 3), 'share')
     """
     return _create(shape, dtype, to, align, device, zeroed=False)
 
@@ -43,7 +45,11 @@ def zeros(
 ) -> Any:
     """Like `empty`, and filled with zeros. Large ones take no memory until they are written.
 
-    >>> positions = sw.zeros(1000, wp.vec3, to="warp")
+    >>> sw.zeros((2, 3), "int32", to="torch")
+    tensor([[0, 0, 0],
+            [0, 0, 0]], dtype=torch.int32)
+    >>> sw.zeros(1000, wp.vec3, to="warp").shape
+    (1000,)
     """
     return _create(shape, dtype, to, align, device, zeroed=True)
 

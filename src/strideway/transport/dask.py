@@ -1,10 +1,6 @@
 """Dask sends PyTorch, JAX, Warp and NumPy tensors as raw frames, which arrive aligned.
 
 Importing this module teaches the present process. `register` teaches a cluster's workers too.
-
->>> from strideway.transport.dask import register
->>> register(client)
->>> client.scatter(params)
 """
 
 from __future__ import annotations
@@ -35,12 +31,19 @@ _SMALLEST_RECEIVED_ALIGNED = 64 << 10  # below this, the copy that aligns a tens
 
 
 def register(client: Any = None) -> Any:
-    """Teach the workers of `client`, or of the current one, with those that join or restart later.
+    """Makes a Dask cluster send tensors as raw bytes, which arrive aligned.
 
-    For an asynchronous client, await the result.
+    It covers the workers of `client`, or of the current client, and those that join or restart
+    later. For an asynchronous client, await the result.
 
-    >>> with distributed.Client(address) as client:
-    ...     register(client)
+    >>> from distributed import Client
+    >>> from strideway.transport.dask import register
+    >>> local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    >>> scheduler = {"dashboard_address": "127.0.0.1:0"}
+    >>> with Client(**local, dashboard_address=None, scheduler_kwargs=scheduler) as client:
+    ...     _ = register(client)
+    ...     client.scatter(torch.ones(2)).result()
+    tensor([1., 1.])
     """
     return (client or distributed.get_client()).register_plugin(_Plugin())
 
