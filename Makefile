@@ -29,7 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo dev quick test test-wide test-old test-newest test-newest-torch test-free-threaded \
 	test-gpu test-cupy test-install test-native \
-	test-platforms test-sanitized fuzz models bench tables lint clean $(OLD:%=test-%)
+	test-platforms test-sanitized fuzz models bench docs docs-output tables lint clean $(OLD:%=test-%)
 .SECONDARY:
 
 demo: .venvs/demo/built
@@ -86,6 +86,7 @@ models: .venvs/test/built
 	.venvs/test/bin/python examples/vit_to_jax.py
 	.venvs/test/bin/python examples/tied_weights.py
 	.venvs/test/bin/python examples/vit_gradient_in_jax.py
+	.venvs/test/bin/python tools/check_examples.py --download docs/checkpoints.md
 
 bench: .venvs/bench/built
 	.venvs/bench/bin/python benchmarks/run.py
@@ -94,6 +95,15 @@ bench: .venvs/bench/built
 	.venvs/bench/bin/python benchmarks/trees.py
 	.venvs/bench/bin/python benchmarks/processes.py
 	.venvs/bench/bin/python benchmarks/shards.py
+
+# Rewrites docs/api.md from the docstrings, and builds the site in build/site.
+docs: .venvs/docs/built
+	.venvs/docs/bin/python tools/api_reference.py
+	NO_MKDOCS_2_WARNING=1 .venvs/docs/bin/mkdocs build --strict
+
+# Writes what the examples really print into the pages. `make test` compares the two.
+docs-output: .venvs/test/built
+	.venvs/test/bin/python tools/check_examples.py --update
 
 # Rewrites the generated tables in the docs.
 tables: .venvs/wide/built

@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import subprocess
@@ -7,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from support import FRAMEWORKS, in_child, needs
+from support import FRAMEWORKS, needs
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 needs_the_test_environment = pytest.mark.skipif(
     len(FRAMEWORKS) < 4 or not find_spec("distributed"), reason="needs what `make test` installs"
 )
@@ -41,11 +42,20 @@ def test_something_runs_every_example():
 
 
 @needs_the_test_environment
-def test_the_python_in_the_docs_runs():
-    """A page's blocks are one program. One that needs a GPU is marked `python gpu`."""
-    programs = ["".join(blocks_of(page, "python")) for page in PAGES]
-    assert programs[0] and not any(blocks_of(page, "py") for page in PAGES)
-    in_child(f"for program in {programs!r}: exec(program, {{}})", prelude="")
+def test_the_examples_in_the_docs_print_what_is_shown():
+    assert blocks_of(PAGES[0], "python") and not any(blocks_of(page, "py") for page in PAGES)
+    # A reader's JAX has one CPU device, and the other tests' has two.
+    environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    command = [sys.executable, ROOT / "tools/check_examples.py"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@needs_the_test_environment
+def test_the_api_reference_matches_the_docstrings():
+    import api_reference
+
+    assert api_reference.PAGE.read_text() == api_reference.page(), "run `make docs`"
 
 
 @needs_the_test_environment
@@ -59,6 +69,8 @@ def test_the_commands_in_the_docs_run(tmp_path):
         if command == "make":  # CI runs these
             assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
             continue
+        if command == "pip":  # as `make test-install` does
+            continue
         done = subprocess.run(
             [sys.executable, "-m", command, *arguments],
             capture_output=True,
@@ -68,11 +80,16 @@ def test_the_commands_in_the_docs_run(tmp_path):
         assert done.stdout and done.returncode in (0, 1), line  # 1 is a fault found
 
 
-def test_every_link_in_the_docs_leads_somewhere():
-    for page in PAGES:
-        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
-            linked = page.parent / path if path else page
-            assert linked.exists(), f"{page.name}: {path}"
-            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
-            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
-            assert not anchor or anchor in anchors, f"{page.name}: {path}#{anchor}"
+def test_the_docs_explain_every_code():
+    from strideway._plan import failures, wording
+
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    codes = {
+        *re.findall(r'\b(?:refusal|Reason|fault)\(\s*"([a-z-]+)",', sources),
+        *(code for code, *_ in failures._CORE_ERRORS.values()),
+        *wording._REASONS,
+        *wording._HAZARDS,
+    }
+    pages = ["errors", "trees", "filling", "checkpoints"]
+    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
+    assert len(codes) > 100 and sorted(code for code in codes if f"`{code}`" not in text) == []
