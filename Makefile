@@ -42,7 +42,7 @@ dev: .venvs/dev/editable
 # The environment has NumPy alone, so the tests of other frameworks skip themselves.
 quick: dev
 	STRIDEWAY_EXAMPLES=5 .venvs/dev/bin/python -m pytest -q -rfE -m 'not slow and not in_child' \
-		-k 'not portable and not every_real_cast and not sizes_that_use_threads' $(QUICK_TESTS)
+		$(QUICK_TESTS)
 
 test: .venvs/test/built
 	.venvs/test/bin/python -m pytest -q
