@@ -16,6 +16,7 @@ static int place(Conversion *conversion, PyObject *x, const Request *request) {
     PyObject *placed = target_place(request->target, x);
     if (!placed) return -1;
     Py_XSETREF(conversion->device, Py_NewRef(PyTuple_GET_ITEM(placed, 0)));
+    conversion->restores = PyTuple_GET_ITEM(placed, 2) == Py_True;
     const int moves = PyTuple_GET_ITEM(placed, 1) == Py_True;
     Py_DECREF(placed);
     return moves;
@@ -68,6 +69,7 @@ PlanStatus conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
     conversion->stream = request->stream;
     conversion->target = request->target;
     conversion->is_native = is_native;
+    conversion->restores = request->target->has_sharding;
     const bool needs_place =
         is_native && (request->target->device || request->target->has_host_devices);
     const int moves =
@@ -202,8 +204,7 @@ static bool has_loose_booleans(const sw_view *view) {
 
 static PyObject *restored(const Conversion *conversion, PyObject *result, PyObject *x) {
     const Target *target = conversion->target;
-    if (!result || !target->restore || !(conversion->is_native || target->has_sharding))
-        return result;
+    if (!result || !target->restore || !conversion->restores) return result;
     Py_SETREF(result, PyObject_CallFunctionObjArgs(target->restore, result,
                                                    conversion->is_native ? x : Py_None,
                                                    or_none(conversion->device), NULL));

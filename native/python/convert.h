@@ -10,6 +10,7 @@ typedef struct {
     PyObject *stream;     // borrowed from the request
     const Target *target; // likewise
     bool is_native;       // the source is the target's own tensor
+    bool restores;        // the result needs the target's `restore`
 } Conversion;
 
 typedef enum { PLAN_FAILED = -1, PLAN_ALREADY_THERE, PLAN_READY } PlanStatus;

@@ -25,5 +25,6 @@ void targets_forget(void);
 // `device` may be NULL.
 Target *target_for(PyObject *to, PyObject *device);
 
-// For a tensor of the target's own, a pair: the result's device, and whether that is a move.
+// For a tensor of the target's own, a tuple: the result's device, whether that is a move, and
+// whether the result needs `restore`.
 PyObject *target_place(const Target *target, PyObject *x);

@@ -98,6 +98,14 @@ def test_a_repeated_call_runs_none_of_our_python(source, target):
                     assert our_python_in(partial(sw.convert, x, to)) == []
 
 
+@pytest.mark.parametrize("name", [name for name in matrix.INSTALLED if name != "mlx"])
+def test_nor_does_one_within_a_framework(name):
+    """MLX is left out: for a cast it allocates, and Python has that filled."""
+    _, x = next(matrix.sources(name))
+    for options in ({}, {"device": "cpu"}, *(OPTIONS if reads_in_c(x) else ())):
+        assert our_python_in(partial(sw.convert, x, name, **options)) == []
+
+
 class Legacy:
     def __init__(self, array):
         self.array, self.exports = array, 0

@@ -31,7 +31,7 @@ class Adapter:
     native_dtypes: Mapping[str, Any] = {}  # its own dtype objects, by name
     setting: Callable[[], int] | None = None  # read on each call, and passed to `capabilities`
     # Gives a result what its memory does not say: `restore(result, source, device)`. It is called
-    # if the source is the framework's own (else that is None), or the device has a sharding.
+    # if the device has a sharding, or the source is weakly typed. A foreign source is None.
     restore: Callable[[Any, Any, Device | None], Any] | None = None
     is_target = True
     immutable = False  # its tensors are never written
@@ -89,8 +89,12 @@ class Adapter:
         """Where one of its tensors is; None if that is not yet settled."""
         return dlpack.device_of(x)
 
+    def is_weakly_typed(self, x: Any) -> bool:
+        """Whether one of its tensors takes the dtype of what it is combined with."""
+        return False
+
     def placement(self, x: Any) -> Sequence[Question] | None:
-        """The questions whose answers settle `device_of(x)`; None if there are no such."""
+        """The questions that settle `device_of` and `is_weakly_typed`; None if there are none."""
         is_by_dlpack = type(self).device_of is Adapter.device_of
         return (methodcaller("__dlpack_device__"),) if is_by_dlpack else None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -142,8 +141,14 @@ def place(x: Any, adapter: Adapter, asked: Device | None) -> tuple[Device | None
 
 
 def memoise_place(x: Any, adapter: Adapter, asked: Device | None) -> object:
-    """`place`, for any tensor of this one's type."""
-    return memoise_by(partial(place, adapter=adapter, asked=asked), adapter.placement, x)
+    """`place` and whether the result needs restoring, for any tensor of this one's type."""
+
+    def compute(x: Any) -> tuple[Device | None, bool, bool]:
+        device, moves = place(x, adapter, asked)
+        has_sharding = device is not None and device.sharding is not None
+        return device, moves, has_sharding or adapter.is_weakly_typed(x)
+
+    return memoise_by(compute, adapter.placement, x)
 
 
 def _is_same_sharding(here: Any, asked: Any) -> bool:

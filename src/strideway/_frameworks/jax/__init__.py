@@ -10,6 +10,7 @@ import jax
 from ... import _core
 from ..._adapter.adapter import Adapter, require_version
 from ..._adapter.backend import NOWHERE, Backend
+from ..._adapter.memo import Question
 from ..._errors import refusal
 from ..._model import dtypes
 from ..._model.devices import CUDA, HOST, ROCM, Device
@@ -83,10 +84,13 @@ class Jax(Adapter):
         device = (devices.single_device_of if is_single else devices.device_from)(x.sharding)
         return device and device._replace(committed=getattr(x, "_committed", True))
 
-    def placement(self, x: Any) -> tuple[str, ...]:
+    def is_weakly_typed(self, x: Any) -> bool:
+        return not isinstance(x, jax.core.Tracer) and bool(getattr(x, "weak_type", False))
+
+    def placement(self, x: Any) -> tuple[Question, ...]:
         if isinstance(x, jax.core.Tracer):
             return ()
-        return reading.sharding_attribute(type(x)), "_committed"
+        return reading.sharding_attribute(type(x)), "_committed", ("aval", "weak_type")
 
     def sharding(self) -> Sharding:
         from .sharding import JaxSharding
