@@ -9,7 +9,9 @@
 static PyObject *_Atomic any_target, *_Atomic wanted_dtypes;
 
 static int fetch(PyObject *_Atomic *place, const char *name) {
-    return *place || (*place = PyObject_GetAttrString(hooks, name)) ? 0 : -1;
+    PyObject *found = atomic_load(place);
+    if (!found && (found = PyObject_GetAttrString(hooks, name))) atomic_store(place, found);
+    return found ? 0 : -1;
 }
 
 int write_plans_start(void) {
@@ -17,7 +19,7 @@ int write_plans_start(void) {
 }
 
 Request request_for_reading(PyObject *stream) {
-    return (Request){.target = (Target *)any_target, .stream = stream};
+    return (Request){.target = (Target *)atomic_load(&any_target), .stream = stream};
 }
 
 Tensor *read_side(Reader *reader, PyObject *object, PyObject *stream) {
@@ -40,8 +42,9 @@ static int read_setting(Request *request) {
 
 PyObject *plan_side(const Tensor *tensor, Purpose purpose, Target *target, sw_dtype dtype) {
     Request request = {
-        .target = target ? target : (Target *)any_target,
-        .dtype = dtype < SW_DTYPE_COUNT ? PyTuple_GET_ITEM((PyObject *)wanted_dtypes, dtype) : NULL,
+        .target = target ? target : (Target *)atomic_load(&any_target),
+        .dtype =
+            dtype < SW_DTYPE_COUNT ? PyTuple_GET_ITEM(atomic_load(&wanted_dtypes), dtype) : NULL,
     };
     if (read_setting(&request) < 0) return NULL;
     Route *route = route_for_write(tensor, &request, purpose);

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import strideway as sw
+from strideway import _core
 
 from support import assert_same, dtype_of, frozen, ramp
 
@@ -181,6 +182,20 @@ def test_nothing_is_kept(last):
     alive = weakref.ref(destination)
     del destination
     assert alive() is None
+
+
+def test_a_lack_of_memory_leaves_the_destination_as_it_was():
+    for successes in range(99):
+        first, second = zeros(400, 400), ramp(400, 400)
+        _core.fail_allocation_after(successes)
+        try:
+            sw.copy_into([first, second], [second, second.T])
+            break
+        except MemoryError:
+            assert not first.any() and np.array_equal(second, ramp(400, 400))
+        finally:
+            _core.fail_allocation_after(-1)
+    assert successes > 0 and np.array_equal(first, second.T)
 
 
 def test_several_threads_at_once():

@@ -1,6 +1,8 @@
 """copy_into and stack against NumPy, over layouts, dtypes and overlaps, byte for byte."""
 
+from collections import namedtuple
 from contextlib import nullcontext
+from random import Random
 
 import numpy as np
 import pytest
@@ -135,6 +137,52 @@ def test_a_refused_stack_leaves_out_as_it_was(data, shape, bad):
     with pytest.raises(sw.ConversionError, match=f"in item {bad}, at 'x': the int32 value 300"):
         sw.stack(items, out=out)
     assert np.array_equal(memory, noise()) and (numbers == -1).all()
+
+
+_Pair = namedtuple("_Pair", "x y")
+_LEAVES = [
+    lambda n: n % 2 == 0,
+    lambda n: (n - 5) << 60,
+    lambda n: n / 3 if n else float("nan"),
+    lambda n: str(n) if n else None,
+    np.uint16,
+    lambda n: np.arange(n, n + 6, dtype=">f4").reshape(2, 3).T,
+]
+
+
+def an_item(structure, values, depth=0):
+    """Items have one structure if their first generators have one seed."""
+    kind = structure.choice([dict, list, tuple, _Pair, None] if depth < 3 else [None])
+    if kind is None:
+        return structure.choice(_LEAVES)(values.randrange(10))
+    count = 2 if kind is _Pair else structure.randrange(4)
+    children = [an_item(structure, values, depth + 1) for _ in range(count)]
+    if kind is dict:
+        return dict(values.sample(list(zip("abc", children, strict=False)), count))
+    return _Pair(*children) if kind is _Pair else kind(children)
+
+
+def assert_stacked(batch, items):
+    first = items[0]
+    if isinstance(first, dict | list | tuple):
+        assert (type(batch), len(batch)) == (type(first), len(first))
+        for key in first if isinstance(first, dict) else range(len(first)):
+            assert_stacked(batch[key], [item[key] for item in items])
+    elif isinstance(first, str | None):
+        assert batch == items
+    else:
+        expected = np.array(items)
+        assert_same(batch, expected.astype(expected.dtype.newbyteorder("=")))
+
+
+@given(st.integers(), st.integers(1, 3), routes)
+def test_trees_of_any_structure_stack_leaf_by_leaf(seed, count, route):
+    items = [an_item(Random(seed), Random(seed + i)) for i in range(count)]
+    with route():
+        batch = sw.stack(items)
+        assert_stacked(batch, items)
+        assert sw.stack(items[::-1], out=batch) is batch
+        assert_stacked(batch, items[::-1])
 
 
 def test_jobs_that_are_large_enough_for_threads():
