@@ -17,7 +17,7 @@ enum {
     BYTES_PER_THREAD = 96 << 10,        // that is awake; twice as much in the faster row-major case
     BYTES_PER_GRAIN = 64 << 10,
     GRAINS_PER_THREAD = 128,
-    SMALLEST_UNCACHED = 16 << 20,
+    SMALLEST_UNCACHED = 16 << 20, // of results
 };
 
 // What one thread keeps from stretch to stretch.
@@ -60,17 +60,18 @@ static int threads_for(int64_t bytes, bool strided, int limit) {
 
 void sw_copy_prepare(sw_copy_job *job, const sw_copy_item *items, int64_t count, sw_copy_mode mode,
                      int thread_limit) {
-    int64_t bytes = 0;
+    int64_t bytes = 0, written = 0;
     bool strided = false;
     for (int64_t i = 0; i < count; i++) {
         bytes += bytes_of(&items[i], mode);
+        written += sw_view_nbytes(items[i].destination);
         strided |= is_strided(&items[i]);
     }
     *job = (sw_copy_job){.items = items,
                          .count = count,
                          .mode = mode,
                          .bytes = bytes,
-                         .uncached = bytes >= SMALLEST_UNCACHED,
+                         .uncached = written >= SMALLEST_UNCACHED,
                          .threads = threads_for(bytes, strided, thread_limit)};
 }
 
