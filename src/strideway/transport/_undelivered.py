@@ -53,11 +53,12 @@ def fail_to_send(error: ConversionError) -> tuple[Any, ...]:
     """Raises, except on a queue's own thread: there it gives a message that raises on arrival."""
     if ("multiprocessing.queues", "_feed") in _callers():
         return fail_to_receive, (error,)
-    raise error
+    raise ConversionError(*error.args) from error.__cause__
 
 
 def fail_to_receive(error: ConversionError) -> UnopenedTensor:
     """Raises, except where a pool takes in its tasks and results."""
     if any(module == "multiprocessing.pool" for module, _ in _callers()):
         return UnopenedTensor(str(error))
-    raise error
+    # A new one: `error` is held by this frame, and would keep every caller's variables alive.
+    raise ConversionError(*error.args) from error.__cause__
