@@ -36,10 +36,10 @@ from strideway.conformance import CHECKS, Producer, parametrize, run
 # A section's title, the page that says more, and its names.
 SECTIONS = [
     ("Converting", "converting.md", "convert view Tensor may_share_memory synchronize"),
-    ("Filling memory that exists", "filling.md", "copy_into stack"),
+    ("Filling and stacking", "filling.md", "copy_into stack"),
     ("Finding copies", "avoiding-copies.md", "explain Plan Report watch"),
     ("Allocating", "avoiding-copies.md", "empty zeros aligned config"),
-    ("Checkpoints", "guides/checkpoint.md", "load save"),
+    ("Checkpoints", "checkpoints.md", "load save"),
     ("Gradients", "gradients.md", "wrap"),
     ("Processes", "processes.md", "to_shared_memory transport.dask.register"),
     ("Other frameworks", "adding-a-framework.md", "register Framework"),
@@ -110,8 +110,7 @@ def page() -> str:
         raise ValueError(f"no section has {sorted(missing)}")
     parts = [INTRODUCTION]
     for title, more, names in SECTIONS:
-        heading = re.search(r"^# (.*)", PAGE.with_name(more).read_text(), re.MULTILINE)[1]
-        parts += [f"## {title}", f"[{heading}]({more}) has the rules in full."]
+        parts += [f"## {title}", f"The manual has [the rules in full]({more})."]
         parts += [part for name in names.split() for part in entry(name)]
     return "\n\n".join(parts) + "\n"
 
