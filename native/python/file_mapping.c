@@ -1,5 +1,6 @@
 #include "file_mapping.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 static const char CAPSULE_NAME[] = "strideway.file_mapping";
@@ -25,7 +26,25 @@ static PyObject *core_map_file(PyObject *Py_UNUSED(module), PyObject *arguments)
     return Py_BuildValue("KN", (unsigned long long)(uintptr_t)start, capsule);
 }
 
+// Only a hint: a full disk shows when the file is written. Not posix_fallocate, which writes to
+// every block of a file system that cannot reserve them, such as many on a network.
+static PyObject *core_reserve_file_space(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int descriptor;
+    long long size;
+    if (!PyArg_ParseTuple(arguments, "iL", &descriptor, &size)) return NULL;
+#ifdef FALLOC_FL_KEEP_SIZE
+    PyThreadState *state = PyEval_SaveThread();
+    fallocate(descriptor, FALLOC_FL_KEEP_SIZE, 0, size);
+    PyEval_RestoreThread(state);
+#endif
+    Py_RETURN_NONE;
+}
+
 int add_file_mapping_functions(PyObject *module) {
-    static PyMethodDef functions[] = {{"map_file", core_map_file, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {
+        {"map_file", core_map_file, METH_VARARGS, NULL},
+        {"reserve_file_space", core_reserve_file_space, METH_VARARGS, NULL},
+        {0},
+    };
     return PyModule_AddFunctions(module, functions);
 }

@@ -1,5 +1,6 @@
-// Private mappings of files. Python's own mmap holds a descriptor open for each one, and reserves
-// swap for all of it, so it can map neither thousands of files nor one larger than the memory.
+// What checkpoints need of the file system. Python's own mmap holds a descriptor open for each
+// mapping, and reserves swap for all of it, so it can map neither thousands of files nor one that
+// is larger than the memory.
 #pragma once
 
 #include "compat.h"

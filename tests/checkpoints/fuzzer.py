@@ -26,6 +26,8 @@ VALUES = [*NUMBERS, *DTYPES, "F6_E2M3", "", None, True, 1.0, 1e999, [], {}, [[]]
 SPLICES = [b"[" * 5000, b"9" * 5000, b'{"a":' * 500, b"\\ud800", b"\xff", b"\0", b'"a":{},', b"-"]
 # The library takes these, and no tensor can hold them. It also keeps the last of two equal names.
 STRICTER = {"dtype", "sub-byte", "bad-shape", "duplicate-name"}
+# Python's JSON reads these harmlessly, and the library's does not.
+LAXER = [b"\\ud800", b"-0"]
 
 
 def valid_header(rng):
@@ -105,8 +107,7 @@ def run(folder, cases, seed=0):
             ours, outcome = None, error.code
             assert len(str(error)) < 1000, content
         assert time.process_time() - start < SECONDS_CAP, content
-        # JSON can spell a lone surrogate, which Python's strings hold and Rust's do not.
-        if theirs and outcome not in STRICTER and b"\\ud800" not in content:
+        if theirs and outcome not in STRICTER and not any(x in content for x in LAXER):
             assert ours == theirs(content), (outcome, content)
         outcomes[outcome] += 1
     assert len(outcomes) >= 8 and outcomes["loaded"] > cases // 10, outcomes

@@ -110,3 +110,12 @@ def test_we_load_what_transformers_sharded(tmp_path):
     loaded, state = sw.load(tmp_path, "torch"), model.state_dict()
     assert loaded.keys() == state.keys() - {"lm_head.weight"}
     assert all(x.equal(state[name]) for name, x in loaded.items())
+
+
+@needs("torch")
+def test_a_checkpoint_fills_a_live_model(path):
+    saved, live = tiny_gpt2(0), tiny_gpt2(1)
+    assert not np.array_equal(logits_of(live), logits_of(saved))
+    sw.save(saved.state_dict(), path)
+    sw.copy_into(live.state_dict(), sw.load(path, "strideway"))
+    assert_same(logits_of(live), logits_of(saved))

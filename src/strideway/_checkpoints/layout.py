@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NamedTuple
 
 from .._errors import refusal
@@ -17,8 +16,10 @@ from .._model.dtypes import DType
 from .header import DTYPES, LENGTH_BYTES, MAX_HEADER_BYTES, METADATA_KEY, PAIRED
 
 ALIGNMENT = 64  # JAX's and TensorFlow's, which is the most that any framework needs
-TAGS = {dtype: tag for tag, dtype in DTYPES.items()}
+TAGS = {dtype.name: tag for tag, dtype in DTYPES.items()}
+_COMPACT = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 _MOST_SEARCHED = 64  # ragged tensors, at each end of the range of sizes
+_SMALLEST_SEARCHED = 16 << 10  # bytes; below this a copy costs less than the search
 
 
 class Item(NamedTuple):
@@ -26,10 +27,6 @@ class Item(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]
     nbytes: int
-
-    @staticmethod
-    def of(name: str, dtype: DType, shape: tuple[int, ...]) -> Item:
-        return Item(name, dtype, shape, prod(shape) * dtype.size)
 
 
 def lay_out(items: Sequence[Item], metadata: dict[str, str] | None) -> tuple[bytes, list[Item]]:
@@ -44,9 +41,9 @@ def lay_out(items: Sequence[Item], metadata: dict[str, str] | None) -> tuple[byt
     fields: dict[str, Any] = {} if metadata is None else {METADATA_KEY: metadata}
     for name, dtype, shape, _ in items:  # in the tree's order, which `load` then keeps
         extents = (*shape[:-1], 2 * shape[-1]) if dtype is PAIRED else shape
-        fields[name] = {"dtype": TAGS[dtype], "shape": extents, "data_offsets": offsets[name]}
+        fields[name] = {"dtype": TAGS[dtype.name], "shape": extents, "data_offsets": offsets[name]}
     try:
-        header = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+        header = _COMPACT.encode(fields).encode()
     except UnicodeEncodeError as error:
         text = error.object[max(error.start - 20, 0) : error.end + 20]
         message = f"a name or the metadata is not valid Unicode, near {text!r}"
@@ -69,11 +66,14 @@ def _order(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     if not ragged:
         return [], order
     largest = ragged.pop()  # comes last of the aligned ones, and so needs nothing to round it off
-    for large in ragged[: -_MOST_SEARCHED - 1 : -1]:
-        if large in ragged and (fillers := _fillers(large, ragged[:_MOST_SEARCHED])):
-            group = [large, *sorted(fillers, key=_item_size)]
-            order += group
-            ragged = [item for item in ragged if item not in group]
+    small, placed = ragged[:_MOST_SEARCHED], set[str]()
+    for large in reversed(ragged[-_MOST_SEARCHED:]):
+        if large.nbytes < _SMALLEST_SEARCHED or large.name in placed:
+            continue
+        if fillers := _fillers(large, [item for item in small if item.name not in placed]):
+            order += [large, *sorted(fillers, key=_item_size)]
+            placed |= {item.name for item in (large, *fillers)}
+    ragged = [item for item in ragged if item.name not in placed]
     lead = [item for item in ragged if largest.nbytes % item.dtype.size]
     tail = [item for item in ragged if largest.nbytes % item.dtype.size == 0]
     order += [largest, *sorted(tail, key=_item_size, reverse=True)]

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from .. import _core
 from .._adapter.arrays import describe_loaded
 from .._convert.trees import flatten, is_array, is_tensor, is_tree, open_node
 from .._errors import ConversionError, CopyRequiredError, error_from, refusal, type_name
-from .._model.devices import HOST
 from .._model.dtypes import BY_NAME
 from .._model.facts import Mark
 from .._model.views import StridedView
-from .._plan.paths import path_name
+from .._plan.paths import at_path, path_name
 from .._report import Plan
-from .errors import prefixed, quoted
+from .errors import quoted
 from .header import METADATA_KEY, PAIRED
 from .layout import TAGS, Item
 
 BLOCK_BYTES = 8 << 20
-_AS_STORED: dict[str, Any] = {"device": "cpu", "contiguous": True}
-_UINT8 = BY_NAME["uint8"].number
+_UNMARKED: Mark | None = Mark.NONE
 # The reasons for a copy that can be made one block at a time.
 _MARKS = {
     "byte-order": Mark.BYTE_SWAPPED,
@@ -36,26 +34,25 @@ class Leaf(NamedTuple):
     item: Item
     source: Any  # a Tensor, or an array that is yet to be read
     marks: Mark | None  # what is yet to be applied to its memory; None if it can only be read whole
+    device: str | None  # what `convert` needs to bring it to the host
 
-    def blocks(self) -> Iterator[memoryview]:
-        """Its bytes in row-major order. Memory that is already so is not copied."""
-        if not self.item.nbytes:
-            return
+    def write_to(self, file: BinaryIO) -> None:
+        """In row-major order. Host memory that is already so is not copied."""
         if self.marks is None:
-            with prefixed(f"at {quoted(self.item.name)}"):
-                yield _bytes_of(self._read_whole())
-            return
-        parts: Iterable[_core.Tensor] = [self.source]
-        if self.item.nbytes > BLOCK_BYTES:
-            whole = StridedView.of(self.source, self.marks)
-            parts = (part.tensor(marked=True) for part in _split(whole))
-        # Without copy=True a Tensor is returned as it is, with its marks unapplied.
-        copy = True if self.marks else None
-        for part in parts:
-            yield _bytes_of(_core.convert(part, "strideway", copy=copy, **_AS_STORED))
+            file.write(self._read_whole())
+        elif self.item.nbytes <= BLOCK_BYTES:
+            file.write(self._packed(self.source))
+        else:
+            for part in _split(StridedView.of(self.source, self.marks)):
+                file.write(self._packed(part.tensor(marked=True)))
 
-    def _read_whole(self) -> _core.Tensor:
-        tensor: _core.Tensor = _core.convert(self.source, "strideway", copy=True, **_AS_STORED)
+    def _packed(self, part: _core.Tensor) -> Any:
+        # Without copy=True a Tensor is returned as it is, with its marks unapplied.
+        copy = None if self.marks is _UNMARKED else True
+        return _core.convert(part, "strideway", copy=copy, device=self.device, contiguous=True)
+
+    def _read_whole(self) -> Any:
+        tensor = _core.convert(self.source, "strideway", copy=True, device=self.device)
         if (tensor.dtype, tensor.shape) != (self.item.dtype.name, self.item.shape):
             message = (
                 f"it says that it is {self.item.dtype.name} of shape {self.item.shape}, and gives "
@@ -83,8 +80,11 @@ def leaves_of(tree: Any) -> dict[str, Leaf]:
             raise refusal("duplicate-name", message, "rename one of the keys")
         if name == METADATA_KEY:
             raise refusal("bad-name", f"the format keeps the name {name} for itself", "rename it")
-        with prefixed(f"at {quoted(name)}"):
+        try:
             leaves[name] = _leaf(name, x)
+        except ConversionError as error:
+            at_path(name, error)
+            raise
     return leaves
 
 
@@ -94,12 +94,11 @@ def _a(value: object) -> str:
 
 def _check_for_plain_values(x: Any, keys: tuple[Any, ...]) -> None:
     """`convert` passes them through, but a file would lose them. None and functions are no data."""
-    if x is None or is_tensor(x) or is_array(x):
-        return
     if node := open_node(x):
         for key, child in zip(node.keys, node.children, strict=True):
-            _check_for_plain_values(child, (*keys, key))
-    elif not callable(x):
+            if child is not None and not is_tensor(child):
+                _check_for_plain_values(child, (*keys, key))
+    elif not (is_array(x) or callable(x)):
         raise refusal(
             "not-a-tensor",
             f"at {quoted(path_name(keys))}: {_a(x)} is no tensor, and cannot be saved",
@@ -108,38 +107,42 @@ def _check_for_plain_values(x: Any, keys: tuple[Any, ...]) -> None:
 
 
 def _leaf(name: str, x: Any) -> Leaf:
-    marks: Mark | None = Mark.NONE
     try:
-        source = tensor = (
-            _core.convert(x, "strideway", copy=False) if is_array(x) else _core.view(x)
-        )
+        tensor = _core.convert(x, "strideway", copy=False) if is_array(x) else _core.view(x)
+        source, marks = tensor, _UNMARKED
     except CopyRequiredError as error:
-        _check_can_be_read(x)
-        if not is_array(x):
-            source = tensor = _core.read_raw(x)
-            codes = {reason.code for reason in error._reasons}
-            marks = Mark(sum(_MARKS[code] for code in codes)) if codes <= _MARKS.keys() else None
-        elif (tensor := describe_loaded(x)).nbytes:
-            source, marks = x, None
-        else:  # it does not say its shape or its dtype
-            source = tensor = _core.convert(x, "strideway")
-    if tensor.__dlpack_device__()[0] != HOST:
+        tensor, source, marks = _for_copying(x, {reason.code for reason in error._reasons})
+    device = None if tensor.device == "cpu" else "cpu"
+    if device:
         _check_can_be_read(tensor)
         if not StridedView.of(tensor).is_row_major:
             marks = None  # each block might bring the whole span to the host
 
     dtype = BY_NAME[tensor.dtype]
-    if dtype not in TAGS:
+    if dtype.name not in TAGS:
         wider = "complex64" if dtype.kind == "c" else "float32" if dtype.kind == "f" else "int8"
         raise refusal("dtype", f"safetensors has no dtype {dtype.name}", f"cast it to {wider}")
     if dtype is PAIRED and not tensor.shape:
         message = f"safetensors has no {dtype.name} tensor of rank 0"
         raise refusal("sub-byte", message, "x = x.reshape(1)")
-    return Leaf(Item.of(name, dtype, tensor.shape), source, marks)
+    return Leaf(Item(name, dtype, tensor.shape, tensor.nbytes), source, marks, device)
+
+
+def _for_copying(x: Any, reasons: set[str]) -> tuple[_core.Tensor, Any, Mark | None]:
+    """For what has no plain memory: its description, and the source and marks of its `Leaf`."""
+    _check_can_be_read(x)
+    if not is_array(x):
+        raw = _core.read_raw(x)
+        marks = Mark(sum(_MARKS[code] for code in reasons)) if reasons <= _MARKS.keys() else None
+        return raw, raw, marks
+    if (described := describe_loaded(x)).nbytes:
+        return described, x, None
+    loaded = _core.convert(x, "strideway")  # it does not say its shape or its dtype
+    return loaded, loaded, _UNMARKED
 
 
 def _check_can_be_read(x: Any) -> None:
-    plan = _core.explain(x, "strideway", **_AS_STORED)
+    plan = _core.explain(x, "strideway", device="cpu", contiguous=True)
     if isinstance(plan, Plan) and plan.action == "refuse":
         raise error_from(ConversionError, plan.reasons)
 
@@ -153,8 +156,3 @@ def _split(view: StridedView) -> Iterator[StridedView]:
     for start in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
         count = min(step, shape[axis] - start[-1])
         yield view.part(start, (1,) * axis + (count, *shape[axis + 1 :]))
-
-
-def _bytes_of(packed: _core.Tensor) -> memoryview:
-    flat: Any = _core.describe(packed.ptr, (packed.nbytes,), None, _UINT8, base=packed)
-    return memoryview(flat)

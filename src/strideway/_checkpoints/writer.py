@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .._errors import refusal
+from .. import _core
+from .._errors import ConversionError, refusal
+from .._plan.paths import at_path
 from .errors import quoted
 from .header import is_metadata
 from .layout import lay_out
@@ -28,14 +30,18 @@ def write_checkpoint(
         raise refusal("option", message, "pass each value through str() or json.dumps()")
     leaves = leaves_of(tree)
     header, order = lay_out([leaf.item for leaf in leaves.values()], fields)
-    with _replacing(destination) as file:
+    with _replacing(destination, len(header) + sum(item.nbytes for item in order)) as file:
         file.write(header)
         for item in order:
-            file.writelines(leaves[item.name].blocks())
+            try:
+                leaves[item.name].write_to(file)
+            except ConversionError as error:
+                at_path(item.name, error)
+                raise
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def _replacing(path: Path, size: int) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once it is whole, and keeps its permissions.
 
     A symbolic link is replaced, not followed: its target may be a blob that a cache shares out.
@@ -50,6 +56,8 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         with open(draft, "xb", _BUFFER_BYTES) as file:
             if old:
                 os.fchmod(file.fileno(), old.st_mode & 0o777)
+            else:  # it is faster, but ext4 would then no longer write the data before the rename
+                _core.reserve_file_space(file.fileno(), size)
             yield file
         draft.replace(path)
     except BaseException:

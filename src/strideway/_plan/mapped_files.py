@@ -1,4 +1,4 @@
-"""Whether an address lies in the mapping of a data file, whichever library mapped it."""
+"""The addresses at which data files are mapped, whichever library mapped them."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ from functools import lru_cache
 from .._process.signals import tolerating
 
 
-def is_in_mapped_file(address: int) -> bool:
-    """False where there is no /proc to ask. The answer only chooses a message's advice."""
-    with tolerating(OSError):
-        with open("/proc/self/statm", "rb") as sizes:
-            mapped_pages = int(sizes.read().split()[0])
-        return any(address in addresses for addresses in _data_files(mapped_pages))
-    return False
+def mapped_files() -> list[range]:
+    """Empty where there is no /proc to ask. The answer only chooses a message's advice."""
+    with tolerating(OSError), open("/proc/self/statm", "rb", buffering=0) as sizes:
+        return _data_files(int(sizes.read(64).split()[0]))
+    return []
 
 
 @lru_cache(maxsize=1)

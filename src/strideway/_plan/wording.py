@@ -14,14 +14,15 @@ from .._errors import ConversionError, CopyRequiredError, Reason, error_from
 from .._model import dtypes
 from .._model.devices import CUDA, HOST, MESH, UNREACHABLE, kind_of
 from .._model.facts import Mark, Trait
-from .mapped_files import is_in_mapped_file
+from .mapped_files import mapped_files
 from .planner import Decision, alignment_needed
 
 
 class _Case:
     """One tensor's decision, and the phrases that several messages use."""
 
-    def __init__(self, planned: PlannedTensor) -> None:
+    def __init__(self, planned: PlannedTensor, files: list[range] | None = None) -> None:
+        self.files = files
         decision = self.decision = planned.decision
         self.address, self.shape = planned.address, planned.shape
         self.facts, self.limits = decision.facts, decision.capabilities
@@ -52,7 +53,8 @@ def _alignment(case: _Case) -> _Text:
     address = case.address
     source = case.facts.source
     is_on_host = case.facts.device_type == HOST
-    if is_on_host and is_in_mapped_file(address):
+    files = mapped_files() if case.files is None else case.files
+    if is_on_host and any(address in file for file in files):
         for_good = ", or write its file again with sw.save, which aligns it"
     elif is_on_host and source is not None and source.follows_aligned:
         for_good = ", or create it under sw.aligned()"
@@ -399,8 +401,9 @@ def result_bytes(planned: PlannedTensor) -> int:
     return prod(planned.shape) * planned.decision.dtype.size
 
 
-def reasons_of(planned: PlannedTensor) -> tuple[Reason, ...]:
-    case = _Case(planned)
+def reasons_of(planned: PlannedTensor, files: list[range] | None = None) -> tuple[Reason, ...]:
+    """`files` is what `mapped_files` gave while the tensor lived, if it may be gone by now."""
+    case = _Case(planned, files)
     return tuple(Reason(code, *_REASONS[code](case)) for code in case.decision.reasons)
 
 

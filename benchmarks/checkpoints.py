@@ -1,0 +1,121 @@
+"""ViT-B/16 from its file into JAX, and back into a file, beside the safetensors library.
+
+The files stay in the system's cache, so no figure depends on the disk. Pass "load" or "save" to
+run one half.
+"""
+
+import gc
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import safetensors.flax
+import safetensors.numpy
+from huggingface_hub import hf_hub_download
+from race import print_table
+from transformers import ViTConfig
+
+import strideway as sw
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from vit_to_jax import MODEL, anonymous_bytes, return_free_memory, vit
+
+ROUNDS = 5
+
+
+def load_once(load, forward):
+    """Seconds to the parameters and to the first logits, and the bytes of new memory."""
+    gc.collect()
+    return_free_memory()
+    before, start = anonymous_bytes() or 0, time.perf_counter()
+    params = jax.block_until_ready(load())
+    loaded = time.perf_counter() - start
+    grown, start = (anonymous_bytes() or 0) - before, time.perf_counter()
+    forward(params).block_until_ready()
+    return loaded, loaded + time.perf_counter() - start, grown
+
+
+def loading(published, folder):
+    aligned = folder / "aligned.safetensors"
+    sw.save(sw.load(published, "strideway"), aligned)
+    pixels = np.random.default_rng(0).uniform(-1, 1, (1, 3, 224, 224)).astype("float32")
+    config = ViTConfig.from_pretrained(MODEL)
+    forward = partial(jax.jit(partial(vit, config=config)), pixels=pixels)
+    expected = forward(safetensors.flax.load_file(published))  # which compiles it, too
+
+    rows = []
+    for name, path in ("as published", published), ("after sw.save", aligned):
+        np.testing.assert_array_equal(forward(sw.load(path, "jax")), expected)
+        report = sw.explain(sw.load(path, "strideway"), "jax")
+        shared = report.shared_bytes / (report.shared_bytes + report.copied_bytes)
+        loads = partial(sw.load, path, "jax"), partial(safetensors.flax.load_file, path)
+        turns = np.array([[load_once(load, forward) for load in loads] for _ in range(ROUNDS)])
+        (ours, theirs), memory = turns.min(0) * 1e3, np.median(turns[..., 2], 0) / 2**20
+        rows.append(
+            [
+                name,
+                f"{shared:.2%}",
+                f"{ours[0]:.1f} / {theirs[0]:.0f}",
+                f"{theirs[0] / ours[0]:.1f}",
+                f"{ours[1]:.0f} / {theirs[1]:.0f}",
+                f"{memory[0]:.1f} / {memory[1]:.0f}",
+            ]
+        )
+    print("Strideway / safetensors.flax.load_file")
+    print_table(["file", "shared", "load, ms", "speed-up", "to logits, ms", "new MiB"], rows)
+
+
+def pack_and_save(tree, path):
+    """The library writes a strided array's memory as it lies, so its users pack it first."""
+    safetensors.numpy.save_file({name: np.ascontiguousarray(x) for name, x in tree.items()}, path)
+
+
+def save_once(save, tree, path, replaces):
+    if replaces:
+        save(tree, path)
+    start = time.perf_counter()
+    save(tree, path)
+    seconds = time.perf_counter() - start
+    path.unlink()
+    return seconds
+
+
+def saving(published, folder):
+    weights, path = sw.load(published, copy=True), folder / "saved.safetensors"
+    trees = {
+        "ViT-B/16": weights,
+        "the same, transposed": {name: x.T for name, x in weights.items()},
+        "5,000 tensors of 1 KiB": {f"t{n}": np.full(256, n, "float32") for n in range(5000)},
+    }
+    rows = []
+    for name, tree in trees.items():
+        sw.save(tree, path)
+        read = safetensors.numpy.load_file(path)
+        if not all(np.array_equal(read[key], x) for key, x in tree.items()):
+            raise AssertionError(f"{name} was not saved faithfully")
+        path.unlink()
+        saves = sw.save, pack_and_save if "transposed" in name else safetensors.numpy.save_file
+        row = [name]
+        for replaces in False, True:
+            turns = [[save_once(f, tree, path, replaces) for f in saves] for _ in range(ROUNDS)]
+            ours, theirs = np.min(turns, 0) * 1e3
+            row += [f"{ours:.0f} / {theirs:.0f}", f"{theirs / ours:.2f}"]
+        rows.append(row)
+    print("Strideway / safetensors.numpy.save_file")
+    print_table(["tree", "new file, ms", "speed-up", "over an old one, ms", "speed-up"], rows)
+
+
+def main():
+    published = hf_hub_download(MODEL, "model.safetensors")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, half in ("load", loading), ("save", saving):
+            if name in (sys.argv[1:] or [name]):
+                half(published, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
