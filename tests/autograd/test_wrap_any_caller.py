@@ -54,6 +54,14 @@ def test_a_module_with_parameters_serves_numpy():
     np.testing.assert_allclose(sw.wrap(layer, inner="torch")(X), expected)
 
 
+@needs("torch")
+def test_a_function_that_uses_autograd_itself_serves_numpy():
+    slope = sw.wrap(
+        lambda x: torch.autograd.grad(x.requires_grad_().square().sum(), x), inner="torch"
+    )
+    np.testing.assert_array_equal(slope(X)[0], 2 * X)
+
+
 @needs("warp")
 def test_out_like_gives_a_warp_scalar_its_shape():
     f = sw.wrap(lambda x: x[:1], inner="warp", out_like=np.float32(0))

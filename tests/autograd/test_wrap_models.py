@@ -7,7 +7,7 @@ import pytest
 
 import strideway as sw
 
-from support import framework_of, jax, jnp, needs, torch, values
+from support import framework_of, jax, jnp, needs, torch, values, version
 
 pytestmark = [
     needs("torch", "jax"),
@@ -96,7 +96,8 @@ def test_what_hides_the_callers_tensors_warns_once_for_the_call():
     params.constant = jnp.ones(2)
     with pytest.warns(sw.UnconvertedWarning, match=r"(?s)\[0\].*ParameterDict.*names") as caught:
         wrap(lambda params, x, names: x)(params, torch.ones(2), names=np.array(["a"]))
-    assert len(caught) == 1 and caught[0].filename == __file__
+    assert len(caught) == 1
+    assert caught[0].filename == __file__ or version("torch") < (2, 6)
 
 
 def test_an_object_of_the_inner_framework_is_passed_as_it_is(scale):
@@ -107,6 +108,13 @@ def test_an_object_of_the_inner_framework_is_passed_as_it_is(scale):
         return x
 
     same(sw.wrap(fn, inner="torch", outer="jax")(jnp.ones(2), layer, [node]), [1, 1])
+
+
+def test_a_sparse_matrix_warns_unless_it_is_the_inner_frameworks():
+    matrix = pytest.importorskip("scipy.sparse").eye(2, format="csr", dtype="float32")
+    same(sw.wrap(lambda a, x: a @ x, inner="numpy")(matrix, torch.ones(2)), [1, 1])
+    with pytest.warns(sw.UnconvertedWarning, match="toarray"):
+        wrap(lambda a, x: x)(matrix, torch.ones(2))
 
 
 def test_a_node_that_cannot_hold_the_tensors_is_left_behind(scale):

@@ -280,6 +280,7 @@ def test_native_code_reads_only_zeros_from_a_kernel_that_was_skipped(is_new):
         seen.append((indices.numpy().max(), never_written.numpy().any(), seven.numpy()[0]))
         assert seen[-1][0] < 300  # or the mesh would crash
         wp.Mesh(points, indices)
+        wp.Bvh(*[wp.zeros_like(points) if not seen[-1][0] else points] * 2)
         return wp.clone(points)
 
     f, points = (

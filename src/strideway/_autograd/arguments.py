@@ -14,6 +14,7 @@ from .._convert.trees import (
     warn_unconverted,
     why_left_behind,
 )
+from .._convert.trees.kinds import Kind, kind_of
 from .._convert.trees.left_behind import beside_the_children, has_numbers, not_numbers
 from .._convert.trees.nodes import RegisteredNode
 from .._convert.trees.search import find_tensor
@@ -136,6 +137,11 @@ def _left_behind(inner: Inner, parts: list[Structure], opened: Opened) -> dict[s
             x = each.value
             if (is_tensor(x) or is_array(x)) and not has_numbers(x):
                 reason = not_numbers(x)
+            elif kind_of(type(x)) is Kind.SPARSE:  # type: ignore[arg-type]
+                is_native = isinstance(
+                    find_tensor(getattr(x, "__dict__", None)), inner.tensor_types
+                )
+                reason = None if is_native else why_left_behind(x)
             elif hides_tensors(x):
                 reason = why_left_behind(x)
         elif isinstance(each, Branch) and (node := opened.get(id(each.kind))):

@@ -13,8 +13,14 @@ from . import clones
 from .specs import spec_of
 from .tolerance import differs
 
-# Inside vmap a tensor has the size of one row.
-_whole_batch = getattr(torch.func, "debug_unwrap", lambda x: x)
+
+def _whole_batch(x: Any) -> Any:
+    """Inside `vmap` a tensor has the size of one row."""
+    if hasattr(torch.func, "debug_unwrap"):
+        return torch.func.debug_unwrap(x)
+    while torch._C._functorch.is_functorch_wrapped_tensor(x):  # as in 2.5
+        x = torch._C._functorch.get_unwrapped(x)
+    return x
 
 
 def record(reason: Reason, x: Any) -> None:

@@ -76,8 +76,7 @@ class Torch(Inner):
 
     def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
         if self.outer != "jax":  # no gradient can be asked for, and no memory is XLA's
-            with torch.no_grad():
-                return [x.detach() for x in op.call.invoke([convert(x, "torch") for x in sources])]
+            return [x.detach() for x in op.call.invoke([convert(x, "torch") for x in sources])]
         is_locked = _LOCK.acquire(timeout=_LOCK_TIMEOUT_SECONDS)
         # A callback may run on any thread, so the caller's modes count for nothing.
         try:

@@ -45,6 +45,19 @@ class _DryRun(ExitStack):
                 self.allocations += 1
 
         self._replace(wp.array, "__init__", construct_zeroed)
+        for cls, option in ((wp.Mesh, "bvh_constructor"), (wp.Bvh, "constructor")):
+            self._replace(cls, "__init__", self._split_by_median(cls.__init__, option))
+
+    def _split_by_median(self, construct: Callable[..., None], option: str) -> Callable[..., None]:
+        """Warp 1.6's usual way to build a tree crashes on triangles that all lie at one point."""
+
+        def construct_safely(*args: Any, **kwargs: Any) -> None:
+            bound = signature(construct).bind(*args, **kwargs)
+            if threading.get_ident() == self._thread and option in bound.signature.parameters:
+                bound.arguments[option] = "median"
+            construct(*bound.args, **bound.kwargs)
+
+        return construct_safely
 
     def _replace(self, owner: Any, name: str, value: Any) -> None:
         self.callback(setattr, owner, name, getattr(owner, name))

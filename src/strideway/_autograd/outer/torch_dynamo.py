@@ -115,7 +115,7 @@ def call_in_graph(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 def _leaves(tree: Any) -> list[Any]:
     if isinstance(tree, dict):
         return _leaves(list(tree.values()))
-    if isinstance(tree, list | tuple):
+    if isinstance(tree, (list, tuple)):  # 2.5 traces no union
         return [leaf for child in tree for leaf in _leaves(child)]
     return [tree]
 
