@@ -16,9 +16,9 @@ import strideway.transport.dask
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 INTRODUCTION = """\
-<!-- Written by `make docs`. Edit the docstrings, not this page. -->
-
 # API
+
+<!-- Written by `make docs`. Edit the docstrings, not this page. -->
 
 These are all the public names. A module whose name starts with an underscore is private. The
 examples take these imports as given:
@@ -92,7 +92,8 @@ def entry(name: str) -> Iterator[str]:
         raise ValueError(f"the docstring of {name} has no example")
     yield f"### `{name}`"
     if inspect.isroutine(value) or name in CONSTRUCTED:
-        yield f"```python sketch\n{call_of(f'sw.{name}', value)}\n```"
+        called = name.rpartition(".")[2] if "." in name else f"sw.{name}"
+        yield f"```python sketch\n{call_of(called, value)}\n```"
     yield from as_markdown(docstring)
     if not inspect.isroutine(value) and not issubclass(cls := class_of(value), tuple):
         yield from members_of(cls)
