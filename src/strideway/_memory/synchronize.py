@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 
 from .. import _core
 
@@ -22,5 +23,6 @@ def synchronize() -> None:
     >>> len(frame)
     8
     """
-    gc.collect(0)  # JAX lets go of the host memory that it borrowed when a collection begins
+    if "jax" in sys.modules:
+        gc.collect(0)  # JAX lets go of the host memory that it borrowed when a collection begins
     _core.finish_releases()

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from simulated import BLOCKING, mirrored
 
 import strideway as sw
+from strideway._model.pieces import Piece, end_to_end
+from strideway._model.views import StridedView
 
 from support import assert_same, ramp
 from support.dlpack import Producer
@@ -242,3 +244,17 @@ def test_cuda_leaves_are_saved_and_a_file_is_loaded_onto_the_gpu(driver, alpha, 
         2,
         3,
     ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_source_in_pieces_is_written_with_one_upload(driver, beta, dtype):
+    chunks = [Piece((), StridedView.of(sw.view(ramp(n)))) for n in (2, 3)]
+    column = end_to_end(chunks, (5,), chunks[0].view.dtype)
+    one, two, before = (
+        beta.empty(5, dtype),
+        beta.empty((2, 5), dtype),
+        driver.calls("cuMemcpyAsync"),
+    )
+    sw.copy_into(one, column), sw.stack([column, column], out=two)
+    assert driver.calls("cuMemcpyAsync") - before == 2
+    assert [one.get().tolist()] * 2 == two.get().tolist() == [[1, 2, 1, 2, 3]] * 2

@@ -181,7 +181,11 @@ class JaxCuda(CudaBackend):
             current_stream=self.current_stream,
             wants_legacy=True,
             adopter_for=_adopter_for,
-            context=(partial(getattr, jax.config, "jax_default_device"),),
+            # `clear_backends` renews the list of devices.
+            context=(
+                jax.local_devices,
+                partial(getattr, jax.config, "jax_default_device"),
+            ),
         )
 
     def has_device(self, number: int) -> bool:
