@@ -101,6 +101,19 @@ def scaling():
         )
 
 
+def boolean_scans():
+    """Booleans into JAX, which are scanned, beside the same bytes as uint8 and beside a copy."""
+    for count, size in ((1 << 10, "1 KiB"), (1 << 20, "1 MiB"), (1 << 26, "64 MiB")):
+        x = sw.zeros(count, "bool")
+        x[::2] = True
+        ours = partial(sw.convert, x, "jax")
+        for peer, theirs in {
+            "uint8": partial(sw.convert, x.view("uint8"), "jax"),
+            "copy=True": partial(ours, copy=True),
+        }.items():
+            yield row("scan", f"{size} of booleans to jax", peer, ours, theirs, rounds=9)
+
+
 def allocation():
     """NumPy under sw.aligned(), beside plain NumPy. Each runs in its own context."""
     inside, outside = contextvars.copy_context(), contextvars.copy_context()
@@ -126,7 +139,7 @@ def import_seconds():
 
 def run():
     wp.init()
-    return [*pairs(), *scaling(), *allocation()]
+    return [*pairs(), *scaling(), *boolean_scans(), *allocation()]
 
 
 def targets(rows):
@@ -135,7 +148,7 @@ def targets(rows):
     def speedups(group):
         return [row["speedup"] for row in rows if row["group"] == group]
 
-    yield "one call, against from_dlpack, mean", geometric_mean(speedups("pairs")), ">=", 5
+    yield "one call, against from_dlpack, mean", geometric_mean(speedups("pairs")), ">=", 8
     yield "one call, against from_dlpack, worst", min(speedups("pairs")), ">=", 1.8
     for each in rows:
         if each["group"] == "special":

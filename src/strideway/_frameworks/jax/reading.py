@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from operator import methodcaller
 from typing import Any
 
 import jax
@@ -22,6 +23,10 @@ from ..._process.signals import tolerating
 from .. import numpy as numpy_adapter
 from .devices import kind_of
 
+# `__dlpack__` exports this second handle. From 0.12, deleting an array that was itself exported
+# aborts the process.
+_SHARD = methodcaller("_fully_replicated_shard")
+
 
 def sharding_attribute(cls: type) -> str:
     return "_sharding" if hasattr(cls, "_sharding") else "sharding"  # the property is Python code
@@ -37,12 +42,14 @@ def _intake(x: Any) -> _core.Intake | None:
     # Either protocol would also serve a replicated array, and hide that it is one.
     if others or not x.sharding.is_fully_addressable or not dtype.casts:
         return None
+    if not x.sharding.is_fully_replicated:  # as from pmap, whose one shard lacks an axis
+        return None
     if device.platform != "cpu":
         return _gpu_intake(device, x.sharding.memory_kind, dtype.name)
     if dtype.is_standard:
         return _core.Intake(_core.Protocol.BUFFER)
     export = _private_export(dtype.name)
-    return _core.Intake(_core.Protocol.CAPSULE, via=export) if export else None
+    return _core.Intake(_core.Protocol.CAPSULE, via=(_SHARD, export)) if export else None
 
 
 def _gpu_intake(device: Any, memory_kind: str | None, name: str) -> _core.Intake | None:
@@ -50,7 +57,7 @@ def _gpu_intake(device: Any, memory_kind: str | None, name: str) -> _core.Intake
     if not is_cuda or not (export := _private_export(name)):
         return None
     gpu = OnGpu(device.local_hardware_id, export=export)
-    return _core.Intake(_core.Protocol.CAPSULE, gpu=gpu)
+    return _core.Intake(_core.Protocol.CAPSULE, via=_SHARD, gpu=gpu)
 
 
 @cache
@@ -63,7 +70,7 @@ def _private_export(name: str) -> Callable[[Any], object] | None:
         with jax.ensure_compile_time_eval():
             values = np.ones((2, 3), numpy_adapter.DESCRIPTORS[name])
             sample = jax.device_put(values, jax.local_devices(backend="cpu")[0])
-        tensor = _core.read_capsule(export(sample), sample)
+        tensor = _core.read_capsule(export(_SHARD(sample)), sample)
         seen = tensor.ptr, tensor.shape, tensor.strides, tensor.dtype
         expected = sample.unsafe_buffer_pointer(), values.shape, values.strides, name
         if seen == expected and not sample.is_deleted():
