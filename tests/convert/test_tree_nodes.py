@@ -98,6 +98,25 @@ def test_a_cycle_through_a_node(framework):
         sw.convert(pair, "numpy")
 
 
+def test_a_record_with_a_sparse_matrixs_method_is_still_a_record():
+    @dataclasses.dataclass
+    class Rows:
+        values: object
+        todense = None
+
+    assert isinstance(sw.convert(Rows(ramp(1)), "strideway").values, sw.Tensor)
+
+
+@registries
+def test_nodes_nest_as_deeply_as_lists(framework):
+    tree, Pair = ramp(1), pair_class(framework)
+    for _ in range(200):
+        tree = Pair(tree, None)
+    assert type(sw.convert(tree, "strideway")) is Pair and len(sw.explain(tree, "strideway")) == 1
+    with pytest.raises(sw.ConversionError, match="limit of 200"):
+        sw.convert([tree], "strideway")
+
+
 def test_no_registry_is_imported():
     in_child("""
         import dataclasses

@@ -6,7 +6,7 @@ import copy
 from collections import ChainMap, OrderedDict, UserDict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 from ..._process.signals import tolerating
@@ -126,22 +126,3 @@ def _holds(mapping: Any, items: Items) -> bool:
         or (isinstance(value, Mapping) and isinstance(held, Mapping))
         for key, value in items.items()
     )
-
-
-class Container(NamedTuple):
-    items: Callable[[Any], Iterable[tuple[Any, Any]]]
-    rebuild: Callable[[Any, Items], Any]
-
-
-def container_of(cls: type) -> Container | None:
-    """For callers that have yet to move to `open_node`."""
-    if issubclass(cls, Mapping):
-        return Container(lambda x: x.items(), rebuild_mapping)
-    if hasattr(cls, "__dataclass_fields__"):
-        return Container(lambda x: fields_of(x).items(), rebuild_dataclass)
-    if issubclass(cls, list | tuple):
-        return Container(
-            (lambda x: zip(x._fields, x, strict=True)) if is_named_tuple(cls) else enumerate,
-            lambda old, items: rebuild_sequence(old, list(items.values())),
-        )
-    return None

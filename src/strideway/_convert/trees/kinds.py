@@ -40,7 +40,7 @@ def kind_of(cls: type) -> Kind:
         return Kind.PRODUCER if may_wrap else Kind.TENSOR
     if registry.find_columns(cls):
         return Kind.TABLE
-    if hasattr(cls, "todense"):
+    if _is_sparse(cls):
         return Kind.SPARSE
     if issubclass(cls, dict | list | tuple):
         return Kind.BUILT_IN
@@ -55,6 +55,12 @@ def kind_of(cls: type) -> Kind:
 
 
 registry.on_change.append(kind_of.cache_clear)
+
+
+def _is_sparse(cls: type) -> bool:
+    """A program's own record of indices and values is a container. SciPy's dict of keys is none."""
+    is_container = issubclass(cls, Mapping | list | tuple) or hasattr(cls, "__dataclass_fields__")
+    return hasattr(cls, "todense") and (not is_container or hasattr(cls, "tocsr"))
 
 
 def has_attributes(cls: type) -> bool:
