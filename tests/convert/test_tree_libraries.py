@@ -190,6 +190,7 @@ def test_xarray_shares_its_memory():
     array = xarray.DataArray(values, dims="x")
     assert sw.explain(array, "torch").action == "share"
     assert address(sw.convert(array, "torch", copy=False)) == address(values)
+    assert sw.view(array).ptr == address(values)
     assert address(sw.convert(array, "torch", copy=True)) != address(values)
     doubled = sw.convert(xarray.Dataset({"a": array}), "torch")["a"] * 2
     assert array.copy(data=sw.convert(doubled, "numpy")).sum("x") == 20

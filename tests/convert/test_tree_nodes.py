@@ -146,6 +146,8 @@ def test_loading_is_the_one_copy(target, copy):
     assert (plan.action, codes(plan), plan.nbytes) == ("copy", ["source-copies"], 16)
     with pytest.raises(sw.CopyRequiredError):
         sw.convert(x, target, copy=False)
+    with pytest.raises(sw.CopyRequiredError):
+        sw.view(x)
     assert not x.loads
     with sw.watch() as copies:
         result = sw.convert(x, target, copy=copy)

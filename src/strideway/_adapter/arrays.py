@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
+from .._errors import CopyRequiredError, Reason, error_from, type_name
 from .._model import dtypes
 from .._model.facts import Access, Mark
 from .._process.signals import tolerating
@@ -27,6 +28,15 @@ def own_memory(x: Any) -> _core.Tensor | None:
         return None
     refuse_masked(x)
     return _as_copy(box) if _is_unshared(box) else _core.read_raw(box[0])
+
+
+def read_in_place(x: Any) -> _core.Tensor:
+    """For the callers that never copy, such as `view`."""
+    if tensor := own_memory(x):
+        return tensor
+    message = f"this {type_name(type(x))} has no memory of its own, and must be loaded"
+    fix = 'x = sw.convert(x, "numpy")'
+    raise error_from(CopyRequiredError, [Reason("source-copies", message, fix)])
 
 
 def load(x: Any, align_allocations: Callable[[], Callable[[], object]]) -> _core.Tensor:

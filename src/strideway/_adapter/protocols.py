@@ -7,7 +7,7 @@ from typing import Any
 from .. import _core
 from .._errors import ConversionError, refusal, type_name
 from .._process.signals import reraise_interrupt
-from . import dlpack
+from . import arrays, dlpack
 from .dlpack import PendingExport, exchange_api, is_capsule, read_dlpack
 from .interfaces import read_cuda_interface, read_interface
 
@@ -60,6 +60,8 @@ def read_any(x: Any) -> _core.Tensor | PendingExport:
         return _core.read_buffer(x)
     if hasattr(x, "__cuda_array_interface__"):
         return read_cuda_interface(x)
+    if hasattr(type(x), "__array__"):
+        return arrays.read_in_place(x)
     raise _no_tensor(x)
 
 

@@ -39,7 +39,8 @@ def _read(x: Any) -> _core.Tensor:
         raise unexchangeable("of a MultiIndex", "x = x.to_frame()")
     own = getattr(x, "array", x)
     is_arrow = isinstance(own, pd.arrays.ArrowExtensionArray)
-    if (is_arrow or isinstance(own, _NULLABLE)) and (nulls := int(own.isna().sum())):
+    is_numeric = isinstance(own, _NULLABLE) or (is_arrow and own.dtype.kind in "biuf")
+    if is_numeric and (nulls := int(own.isna().sum())):
         raise has_nulls(nulls, "x = x.fillna(value)  # pandas' fill_null; or x.dropna()")
     if is_arrow:
         from .pyarrow import read_column

@@ -15,6 +15,9 @@ from .search import find_tensor
 
 _NEVER_ASKED = (Kind.PLAIN, Kind.TENSOR, Kind.TABLE, Kind.BUILT_IN, Kind.PAYLOAD)
 
+# A class, with the types of the children that it had and of those that it then took unchanged.
+_held_before: set[tuple[type, tuple[type, ...], tuple[type, ...]]] = set()
+
 
 class CannotHold(Exception):
     """A registered node does not take the children that it was given."""
@@ -130,22 +133,32 @@ class RegisteredNode(Node):
         return entries if self.is_mapping else containers.rebuild_dataclass(self.source, entries)
 
     def unflatten(self, children: list[Any]) -> Any:
-        pairs = zip(children, self.children, strict=True)
-        retyped = [at for at, (new, old) in enumerate(pairs) if type(new) is not type(old)]
-        if self.is_mapping and (framework := pytrees.only_framework_of(type(self.source))):
-            for at in retyped:
-                adapter = registry.adapter_of(type(children[at]))
-                if not adapter or adapter.name != framework:
-                    raise CannotHold(f"it holds only {framework} tensors")
+        old_types, new_types = tuple(map(type, self.children)), tuple(map(type, children))
+        case = type(self.source), old_types, new_types
+        is_checked = old_types == new_types or case in _held_before
         try:
+            if not is_checked:
+                self._check_framework(children)
             new = self.flattened.unflatten(children)
-            held = self._flatten(new).children if retyped else children
+            if not is_checked:
+                _check_unchanged(self._flatten(new).children, children)
+        except CannotHold:
+            raise
         except Exception as error:  # a library's own check may refuse in any way
             reraise_interrupt(error)
             raise CannotHold(summary_of(error)) from None
-        if len(held) != len(children) or any(_is_changed(held[at], children[at]) for at in retyped):
-            raise CannotHold("it turns them into others")
+        if not is_checked:
+            if len(_held_before) >= 1024:
+                _held_before.clear()
+            _held_before.add(case)
         return new
+
+    def _check_framework(self, children: list[Any]) -> None:
+        framework = self.is_mapping and pytrees.only_framework_of(type(self.source))
+        for new, old in zip(children, self.children, strict=True) if framework else ():
+            adapter = registry.adapter_of(type(new))
+            if type(new) is not type(old) and not (adapter and adapter.name == framework):
+                raise CannotHold(f"it holds only {framework} tensors")
 
     def extras(self) -> containers.Attributes:
         if find_tensor(self.flattened.static) is None:
@@ -161,8 +174,10 @@ class RegisteredNode(Node):
         return containers.fields_of(self.source)
 
 
-def _is_changed(held: Any, given: Any) -> bool:
-    return type(held) is not type(given) and is_tensor(given)
+def _check_unchanged(held: list[Any], given: list[Any]) -> None:
+    pairs = zip(held, given, strict=False)
+    if len(held) != len(given) or any(type(a) is not type(b) and is_tensor(b) for a, b in pairs):
+        raise CannotHold("it turns them into others")
 
 
 def _keys_by_identity(entries: containers.Items, children: Sequence[Any]) -> tuple[Any, ...]:

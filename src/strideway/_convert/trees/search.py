@@ -23,6 +23,7 @@ MAX_PER_LEVEL = 20_000
 # These lead to the whole program.
 _CODE = (type, ModuleType, FunctionType, MethodType, partial, BaseException)
 _VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()), MappingProxyType, SimpleNamespace)
+_SCALARS = {str, int, float, bool, type(None), type, FunctionType}
 
 _PROTOCOLS = ("__dlpack__", "__array_interface__", "__cuda_array_interface__", "__array__")
 _SIGNS_OF_A_TENSOR = ("__dlpack__", "__len__", "__iter__")  # which a framework's scalars lack
@@ -60,8 +61,17 @@ def _opener_of(cls: type) -> _Contents | None:
 registry.on_change += [_is_tensor_type.cache_clear, _opener_of.cache_clear]
 
 
+def _is_plain(x: Any, depth: int = 3) -> bool:
+    """A quick answer for the static part of most registered nodes."""
+    if type(x) is not tuple or not depth or len(x) > 32:
+        return type(x) in _SCALARS
+    return all(type(each) in _SCALARS or _is_plain(each, depth - 1) for each in x)
+
+
 def find_tensor(x: Any, is_wanted: Callable[[type], bool] | None = None) -> Any:
     """One of the wanted tensors nearest to `x`, which may be `x` itself; or None."""
+    if _is_plain(x):
+        return None
     level, seen = [x], set[int]()
     for _ in range(MAX_DEPTH):
         types = set(map(type, level))
