@@ -21,6 +21,7 @@ from .._process.signals import reraise_interrupt
 from .errors import unsupported
 
 _is_occupied = ContextVar("strideway.in_jax_callback", default=False)
+is_occupied = _is_occupied.get
 
 
 @contextmanager
@@ -58,7 +59,8 @@ def _by_way_of_numpy(x: Any) -> Any:
 
 
 def run_compiled(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    if not _is_occupied.get() or jax.default_backend() != "cpu":
+    """Calls a jitted function while the pool `is_occupied`."""
+    if jax.default_backend() != "cpu":
         return function(*arguments)
     if (device := _spare_device()) is None:
         refuse_deadlock(name)

@@ -6,9 +6,9 @@ One that cannot be traced runs operation by operation, and is checked to repeat 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
-from operator import is_not
 from typing import Any
 
 import jax
@@ -17,13 +17,16 @@ import numpy as np
 from jax.tree_util import tree_leaves, tree_structure
 
 from ..._core import convert
-from .. import clones, jax_thread_pool
+from .. import clones
 from ..calls import Call, Expected, Inner, Op
 from ..errors import NeedsLoop, not_repeatable
+from ..jax_thread_pool import is_occupied, refuse_deadlock, run_compiled
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Steps, derivatives, replaced
 from ..structure import NATIVE, Branch, Structure, flatten, is_stable
 from ..tolerance import differs
+
+_call = getattr(operator, "call", lambda function, *arguments: function(*arguments))  # as in 3.10
 
 _SIGNATURES = 256  # kept for each function, not counting shapes
 _SMALL = 4096  # bytes, so few that a copy by JAX would not matter
@@ -146,7 +149,7 @@ def _invoke_on_copies(call: Call, inputs: Sequence[Any]) -> list[Any]:
     structure, arrays = _state_of(copies)
     returned = function()
     structure_after, arrays_after = _state_of(copies)
-    if structure != structure_after or any(map(is_not, arrays, arrays_after)):
+    if structure != structure_after or any(map(operator.is_not, arrays, arrays_after)):
         raise _Stateful
     return call.accept(returned)
 
@@ -204,13 +207,10 @@ class Jax(Inner):
 
     def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
         call, inputs = op.call, [self._operand(x) for x in sources]
-
-        def use(function: Flat) -> Any:
-            return jax_thread_pool.run_compiled(self.name, function, call.native, *inputs)
-
+        launch = partial(run_compiled, self.name) if is_occupied() else _call
         if call.traced:
-            answer = use(call.traced.compiled(op.steps))
-        elif not (answer := self._trace(op, use)):
+            answer = launch(call.traced.compiled(op.steps), call.native, *inputs)
+        elif not (answer := self._trace(op, launch, inputs)):
             return [convert(x, "strideway", copy=True) for x in self._run_eagerly(op, sources)]
         ((structure, results),) = answer.items()
         call.result = call.result or structure
@@ -221,7 +221,7 @@ class Jax(Inner):
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
             for shape, dtype in inputs
         ]
-        answer = self._trace(Op(call), lambda f: jax.eval_shape(f, call.native, *shapes))
+        answer = self._trace(Op(call), jax.eval_shape, shapes)
         if not answer:
             return super().infer(call, inputs)
         ((call.result, results),) = answer.items()
@@ -235,8 +235,8 @@ class Jax(Inner):
                 return view
         return convert(tensor, "jax")
 
-    def _trace(self, op: Op, use: Callable[[Flat], Any]) -> Any:
-        """What `use` makes of the compiled function, or None if the function needs values."""
+    def _trace(self, op: Op, launch: Callable[..., Any], inputs: list[Any]) -> Any:
+        """What `launch` makes of the compiled function, or None if the function needs values."""
         try:
             program = self._program(op.call.arguments, op.call.expected)
         except _Mutable:
@@ -244,7 +244,7 @@ class Jax(Inner):
         if not program.can_trace:
             return None
         try:
-            answer = use(program.compiled(op.steps))
+            answer = launch(program.compiled(op.steps), op.call.native, *inputs)
         except (*_NEEDS_VALUES, _Stateful):
             program.can_trace = False
             return None
@@ -257,7 +257,7 @@ class Jax(Inner):
             copies: list[Any] | None = [] if derivatives(op.steps) else None
             return {None: op.call.accept(op.call.bind(inputs, copies)())}
 
-        jax_thread_pool.refuse_deadlock(self.name)
+        refuse_deadlock(self.name)
         inputs = [convert(x, "jax") for x in sources]
         try:
             return _transformed(flat, op.steps, lambda: True, self.name)((), *inputs)[None]
