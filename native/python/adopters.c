@@ -95,18 +95,20 @@ static PyObject *stamp(PyObject *object, PyObject *const *given, size_t count, P
     return result;
 }
 
+static bool has_only_attributes(const PyTypeObject *cls) {
+    const size_t pointers = (size_t)(cls->tp_dictoffset > 0) + (cls->tp_weaklistoffset > 0);
+    return (size_t)cls->tp_basicsize == sizeof(PyObject) + pointers * sizeof(PyObject *) &&
+           !cls->tp_itemsize && cls->tp_flags & Py_TPFLAGS_HEAPTYPE;
+}
+
 static PyObject *prototype_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"cls", "attributes", "address", "base", NULL};
     PyObject *cls, *attributes, *address_name, *base_name;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!$UU", names, &PyType_Type, &cls,
                                      &PyDict_Type, &attributes, &address_name, &base_name))
         return NULL;
-    const PyTypeObject *base = (PyTypeObject *)cls;
-    while (base->tp_flags & Py_TPFLAGS_HEAPTYPE &&
-           base->tp_dealloc == ((PyTypeObject *)cls)->tp_dealloc)
-        base = base->tp_base;
-    if (base != &PyBaseObject_Type)
-        return PyErr_Format(PyExc_TypeError, "%R is not written wholly in Python", cls);
+    if (!has_only_attributes((PyTypeObject *)cls))
+        return PyErr_Format(PyExc_TypeError, "an instance of %R is more than its attributes", cls);
     Prototype *self = PyObject_New(Prototype, type);
     if (!self) return NULL;
     self->vectorcall = stamp;

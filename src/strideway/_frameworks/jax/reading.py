@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from operator import methodcaller
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -22,10 +22,6 @@ from ..._model.views import StridedView
 from ..._process.signals import tolerating
 from .. import numpy as numpy_adapter
 from .devices import kind_of
-
-# `__dlpack__` exports this second handle. From 0.12, deleting an array that was itself exported
-# aborts the process.
-_SHARD = methodcaller("_fully_replicated_shard")
 
 
 def sharding_attribute(cls: type) -> str:
@@ -49,7 +45,7 @@ def _intake(x: Any) -> _core.Intake | None:
     if dtype.is_standard:
         return _core.Intake(_core.Protocol.BUFFER)
     export = _private_export(dtype.name)
-    return _core.Intake(_core.Protocol.CAPSULE, via=(_SHARD, export)) if export else None
+    return _core.Intake(_core.Protocol.CAPSULE, via=(_second_handle(), export)) if export else None
 
 
 def _gpu_intake(device: Any, memory_kind: str | None, name: str) -> _core.Intake | None:
@@ -57,7 +53,12 @@ def _gpu_intake(device: Any, memory_kind: str | None, name: str) -> _core.Intake
     if not is_cuda or not (export := _private_export(name)):
         return None
     gpu = OnGpu(device.local_hardware_id, export=export)
-    return _core.Intake(_core.Protocol.CAPSULE, via=_SHARD, gpu=gpu)
+    return _core.Intake(_core.Protocol.CAPSULE, via=_second_handle(), gpu=gpu)
+
+
+def _second_handle() -> Any:
+    """`__dlpack__` exports this. From 0.12, deleting an array that was itself exported aborts."""
+    return import_module("jax._src.array").ArrayImpl._fully_replicated_shard
 
 
 @cache
@@ -70,7 +71,7 @@ def _private_export(name: str) -> Callable[[Any], object] | None:
         with jax.ensure_compile_time_eval():
             values = np.ones((2, 3), numpy_adapter.DESCRIPTORS[name])
             sample = jax.device_put(values, jax.local_devices(backend="cpu")[0])
-        tensor = _core.read_capsule(export(_SHARD(sample)), sample)
+        tensor = _core.read_capsule(export(_second_handle()(sample)), sample)
         seen = tensor.ptr, tensor.shape, tensor.strides, tensor.dtype
         expected = sample.unsafe_buffer_pointer(), values.shape, values.strides, name
         if seen == expected and not sample.is_deleted():
