@@ -17,8 +17,8 @@ static int refuse(const char *message) {
 
 static int check_exportable(const Tensor *tensor, bool versioned) {
     if (tensor->view.traits & SW_SPLIT_STRIDE)
-        return refuse(
-            "DLPack cannot describe strides that are no multiple of the item size; pass copy=True");
+        return refuse("DLPack cannot describe strides that are not a multiple of the item size; "
+                      "pass copy=True");
     if (!versioned && tensor->access == ACCESS_READ_ONLY)
         return refuse("a legacy capsule cannot say that the tensor is read-only; pass "
                       "max_version=(1, 0) or copy=True");

@@ -70,8 +70,8 @@ BAD = {
     "size that wraps to 4": (one(shape=[2**62 + 1, 4]), "bad-shape", "overflows"),
     "empty and huge": (one(shape=[0, 2**40, 2**40]), "bad-shape", "overflows"),
     "wrong size": (one(shape=[5]), "bad-offsets", "needs 5 bytes"),
-    "backwards": (one(data_offsets=[4, 0]), "bad-offsets", "no byte range"),
-    "negative offset": (one(data_offsets=[-4, 0]), "bad-offsets", "no byte range"),
+    "backwards": (one(data_offsets=[4, 0]), "bad-offsets", "not a range"),
+    "negative offset": (one(data_offsets=[-4, 0]), "bad-offsets", "not a range"),
     "hole": (file_bytes({"a": entry(2, 4)}, bytes(4)), "bad-offsets", "hole of 2 bytes before"),
     "overlap": (
         file_bytes({"a": entry(0, 3), "b": entry(2, 4)}, bytes(4)),

@@ -57,20 +57,20 @@ def test_a_module_or_an_example_is_a_target(name):
     ("options", "message"),
     [
         ({"to": "pytroch"}, 'did you mean "pytorch"'),
-        ({"to": sys}, "no known framework"),
+        ({"to": sys}, "not a known framework"),
         ({"to": 3}, "must be a framework's name"),
         ({"to": None}, "must be a framework's name"),
         ({"copy": "false"}, "copy must be True, False or None"),
         ({"writable": np.ones(2)}, "writable must be"),
         ({"dtype": "flaot32"}, 'did you mean "float32"'),
         ({"dtype": ">f4"}, "byte order"),
-        ({"dtype": [1]}, "no dtype"),
-        ({"dtype": object}, "no dtype"),
-        ({"device": 1.5}, "no device"),
-        ({"device": "cpu:x"}, "no device"),
-        ({"device": "cpuu"}, "no device"),
-        ({"stream": -1}, "no CUDA stream"),
-        ({"stream": "default"}, "no CUDA stream"),
+        ({"dtype": [1]}, "not a dtype"),
+        ({"dtype": object}, "not a dtype"),
+        ({"device": 1.5}, "not a device"),
+        ({"device": "cpu:x"}, "not a device"),
+        ({"device": "cpuu"}, "not a device"),
+        ({"stream": -1}, "not a CUDA stream"),
+        ({"stream": "default"}, "not a CUDA stream"),
     ],
 )
 def test_bad_options(options, message):
@@ -217,7 +217,7 @@ def test_complex_to_real():
 @each("target")
 def test_a_device_that_the_target_lacks_is_refused_clearly(target):
     assert_refused(ramp(4), target, "target-device", "no tensors on 'rocm'", device="rocm:0")
-    assert_refused(ramp(4), target, "stream", "no CUDA streams", stream=1)
+    assert_refused(ramp(4), target, "stream", "not a CUDA streams", stream=1)
     producer = Producer(ramp(4), device_type=7, data=8)
     assert_refused(producer, target, "device", "vulkan")
     assert_refused(producer.capsule(), target, "device", "vulkan")

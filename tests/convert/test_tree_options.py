@@ -28,7 +28,7 @@ def test_a_path_that_matches_no_tensor_raises(function):
         function({"image": ramp(1), "name": "a"}, "numpy", dtype={"imag": "f2", "name": "f2"})
     with pytest.raises(sw.ConversionError, match="'image'"):
         function(ramp(1), "numpy", dtype={"image": "f2"})
-    with pytest.raises(sw.ConversionError, match="no dtype"):
+    with pytest.raises(sw.ConversionError, match="not a dtype"):
         function({"a": ramp(1)}, "numpy", dtype={"a": "float33"})
 
 
@@ -67,7 +67,7 @@ def test_a_tensor_class_names_its_framework(target):
 
 @pytest.mark.parametrize("cls", [np.float32, list, sw.Plan])
 def test_another_class_is_refused(cls):
-    with pytest.raises(sw.ConversionError, match="no framework's tensor class"):
+    with pytest.raises(sw.ConversionError, match="not a framework's tensor class"):
         sw.convert(ramp(2), cls)
 
 

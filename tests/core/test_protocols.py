@@ -175,7 +175,7 @@ def test_array_interfaces():
 @pytest.mark.parametrize("x", [3, "text", None, object(), {1, 2}, np.ndarray])
 def test_what_is_neither_tensor_nor_container(x):
     for call in (sw.convert, sw.explain):
-        with pytest.raises(sw.ConversionError, match="is no tensor"):
+        with pytest.raises(sw.ConversionError, match="is not a tensor"):
             call(x, "numpy")
 
 

@@ -46,13 +46,13 @@ def test_a_vector_dtype():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"shape": -1}, "no shape"),
-        ({"shape": (1.5,)}, "no shape"),
+        ({"shape": -1}, "not a shape"),
+        ({"shape": (1.5,)}, "not a shape"),
         ({"shape": (1,) * 65}, "up to 64"),
         ({"shape": (2**40, 2**40)}, "not enough memory"),
         ({"shape": 2**55}, "not enough memory"),
         ({"align": 48}, "power of two"),
-        ({"dtype": "text"}, "no dtype"),
+        ({"dtype": "text"}, "not a dtype"),
         ({"device": "cuda"}, "no tensors on"),
     ],
 )

@@ -186,7 +186,7 @@ def test_the_committed_sample_opens():
         ({"data": bytes(11)}, "needs 12 bytes, and it has 11"),
         ({"data": bytes(13)}, "needs 12 bytes, and it has 13"),
         ({"data": b""}, "needs 12 bytes, and it has 0"),
-        ({"data": "twelve bytes"}, "type str, is no contiguous buffer"),
+        ({"data": "twelve bytes"}, "type str, is not a contiguous buffer"),
         ({"shape": (-2, -3)}, "its shape"),
         ({"shape": (2.0, 3)}, "its shape"),
         ({"shape": [2, 3]}, "its shape"),
@@ -206,7 +206,7 @@ def test_wrong_out_of_band_buffers_are_refused():
     stored, (buffer,) = out_of_band(ramp(50))
     with pytest.raises(sw.ConversionError, match="needs 200 bytes, and it has 199"):
         pickle.loads(stored, buffers=[buffer.raw()[:-1]])
-    with pytest.raises(sw.ConversionError, match="no contiguous buffer"):
+    with pytest.raises(sw.ConversionError, match="not a contiguous buffer"):
         pickle.loads(stored, buffers=[ramp(100)[::2]])
 
 

@@ -71,6 +71,6 @@ ANY_READER = _core.Reader(None, fallback=read_any)
 def _no_tensor(x: object) -> ConversionError:
     return refusal(
         "not-a-tensor",
-        f"an object of type {type_name(type(x))} is no tensor",
+        f"an object of type {type_name(type(x))} is not a tensor",
         "pass an object with __dlpack__, __array_interface__ or a buffer, such as np.asarray(x)",
     )

@@ -25,7 +25,9 @@ def listed(names: Sequence[str]) -> str:
 
 
 def damaged(code: str, message: str) -> ConversionError:
-    return refusal(code, message, "download the checkpoint again, or have its writer mended")
+    return refusal(
+        code, message, "download the checkpoint again, or report this to whoever wrote it"
+    )
 
 
 @contextmanager

@@ -146,14 +146,14 @@ def _entry(name: str, described: Any) -> Entry:
         message = f"the tensor {quoted(name)} has the dtype {quoted(tag)}, which Strideway lacks"
         raise refusal("dtype", message, f"store it as one of {', '.join(DTYPES)}")
     if not _are_counts(shape):
-        raise fault("bad-shape", f"has the shape {quoted(shape)}, which is no list of extents")
+        raise fault("bad-shape", f"has the shape {quoted(shape)}, which is not a list of sizes")
     if len(shape) > _MAX_RANK:
         raise fault("bad-shape", f"has a shape of rank {len(shape):,}, past the limit of 64")
     # Even an empty tensor needs strides, which are products of its other extents.
     if max(shape, default=0) > _MAX_BYTES or prod(filter(None, shape)) * dtype.size > _MAX_BYTES:
         raise fault("bad-shape", f"has the shape {quoted(shape)}, whose size overflows 64 bits")
     if not _are_counts(offsets) or len(offsets) != 2 or not offsets[0] <= offsets[1] <= _MAX_BYTES:
-        raise fault("bad-offsets", f"has the offsets {quoted(offsets)}, which are no byte range")
+        raise fault("bad-offsets", f"has the offsets {quoted(offsets)}, which are not a range")
 
     extents = tuple(shape)
     if dtype is PAIRED:

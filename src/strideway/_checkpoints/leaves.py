@@ -101,7 +101,7 @@ def _check_for_plain_values(x: Any, keys: tuple[Any, ...]) -> None:
     elif not (is_array(x) or callable(x)):
         raise refusal(
             "not-a-tensor",
-            f"at {quoted(path_name(keys))}: {_a(x)} is no tensor, and cannot be saved",
+            f"at {quoted(path_name(keys))}: {_a(x)} is not a tensor, and cannot be saved",
             "wrap a number in np.asarray, pass text in metadata=, or put None in its place",
         )
 

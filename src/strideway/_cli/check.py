@@ -91,7 +91,7 @@ def _print_report(run: Run, results: list[Result], *, shows_all: bool) -> None:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in _counts(results).items() if count)
     terminal.show(terminal.plain(f"{title}: {counts}", "bold"))
     if not shows_all:
-        terminal.show("A copy or a refusal is no failure. Add --all to see every check.")
+        terminal.show("A copy or a refusal is not a failure. Add --all to see every check.")
 
 
 def _print_failures(failures: dict[str, Result]) -> None:

@@ -63,7 +63,7 @@ def _adapter_named(to: str | ModuleType) -> Adapter:
         names = [*_frameworks.KNOWN, *registry.added]
         raise refusal(
             "target",
-            f'"{spelled}" is no known framework{_suggest(word, [*_frameworks.NAMES, *names])}',
+            f'"{spelled}" is not a known framework{_suggest(word, [*_frameworks.NAMES, *names])}',
             "use one of " + ", ".join(f'"{name}"' for name in names) + ", or an array API module",
         )
     return adapter
@@ -78,7 +78,7 @@ def _adapter_of_class(cls: type) -> Adapter:
     if adapter is None and hasattr(cls, "__array_namespace__"):
         adapter = _from_namespace(sys.modules.get(cls.__module__.partition(".")[0]))
     if adapter is None or adapter.dtype_from(cls):  # as np.float32 is a scalar's class
-        message = f"the class {type_name(cls)} is no framework's tensor class"
+        message = f"the class {type_name(cls)} is not a framework's tensor class"
         raise refusal("target", message, 'call it as in sw.convert(x, "jax", dtype="float32")')
     return adapter
 
@@ -124,7 +124,7 @@ def _find_device(device: Any) -> Device:
         answers = (each.device_from(device) for each in registry.related_to(type(device)))
         found = next(filter(None, answers), None)
     if found is None:
-        raise refusal("target-device", f"{device!r} is no device", 'device="cpu"')
+        raise refusal("target-device", f"{device!r} is not a device", 'device="cpu"')
     return found
 
 
@@ -164,7 +164,7 @@ def find_dtype(dtype: Any) -> WantedDType:
         hint = _suggest(dtype, dtypes.BY_NAME) if isinstance(dtype, str) else ""
         raise refusal(
             "dtype",
-            f"{dtype!r} is no dtype that Strideway can produce{hint}",
+            f"{dtype!r} is not a dtype that Strideway can produce{hint}",
             'name a numeric type in this machine\'s byte order, such as dtype="float32"',
         )
     return wanted

@@ -62,7 +62,9 @@ def _extents(shape: Any) -> tuple[int, ...]:
             return extents
     except TypeError:
         pass
-    raise refusal("option", f"{shape!r} is no shape", "pass up to 64 integers, from 0 to 2**63 - 1")
+    raise refusal(
+        "option", f"{shape!r} is not a shape", "pass up to 64 integers, from 0 to 2**63 - 1"
+    )
 
 
 def _create(

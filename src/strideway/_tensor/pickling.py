@@ -96,7 +96,7 @@ def _flat_view(data: Any) -> _core.Tensor:
         view = memoryview(data)
         return _core.read_buffer(view.cast("B") if view.nbytes else b"")
     except (TypeError, ValueError, BufferError) as error:
-        detail = f"its data, of type {type_name(type(data))}, is no contiguous buffer"
+        detail = f"its data, of type {type_name(type(data))}, is not a contiguous buffer"
         raise _damaged(detail, error) from error
 
 

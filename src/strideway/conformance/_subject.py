@@ -42,7 +42,7 @@ def _framework(name: object) -> str:
     if known not in PACKAGES:
         hint = suggestion(name, [*PACKAGES, *ALIASES])
         raise ValueError(
-            f"{name!r} is no known framework.{hint} The known ones are {', '.join(PACKAGES)}; "
+            f"{name!r} is not a known framework.{hint} The known ones are {', '.join(PACKAGES)}; "
             "any other is checked by giving its consumer or producer as module:function"
         )
     return known

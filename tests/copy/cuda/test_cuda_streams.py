@@ -85,7 +85,7 @@ def test_a_trees_stream_spares_its_host_leaves(alpha, beta):
     result = sw.convert(tree, "strideway", stream=beta.cuda.Stream())
     assert [each.device for each in result.values()] == ["cuda:0", "cpu"]
     assert_refused(tree["gpu"], "numpy", "stream", device="cpu", stream=1)
-    with pytest.raises(sw.ConversionError, match="is no CUDA stream"):
+    with pytest.raises(sw.ConversionError, match="is not a CUDA stream"):
         sw.convert(tree, "strideway", stream=result["gpu"])
 
 

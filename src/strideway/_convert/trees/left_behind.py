@@ -40,7 +40,7 @@ def why_left_behind(x: Any) -> Reason | None:
         return Reason("sparse", f"a {type_name(cls)} is sparse, and a tensor is dense", fix)
     if find_tensor(x) is None:
         return None
-    message = f"a {type_name(cls)} holds tensors, and is no container that can be rebuilt"
+    message = f"a {type_name(cls)} holds tensors, and Strideway cannot rebuild it"
     return Reason("holds-tensors", message, _way_out_of(cls))
 
 

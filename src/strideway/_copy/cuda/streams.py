@@ -64,7 +64,7 @@ def find_stream(stream: Any) -> AnyStream:
         number = -1
     if not 0 <= number < 2**63:
         fix = "pass a framework's stream, or its handle; the order cannot be turned off"
-        raise refusal("option", f"{stream!r} is no CUDA stream", fix)
+        raise refusal("option", f"{stream!r} is not a CUDA stream", fix)
     return number if handle is stream else Stream(number, stream)
 
 
