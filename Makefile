@@ -95,6 +95,7 @@ bench: .venvs/bench/built
 	.venvs/bench/bin/python benchmarks/trees.py
 	.venvs/bench/bin/python benchmarks/processes.py
 	.venvs/bench/bin/python benchmarks/shards.py
+	.venvs/bench/bin/python benchmarks/checkpoints.py
 
 # Rewrites docs/api.md from the docstrings, and builds the site in build/site.
 docs: .venvs/docs/built
