@@ -91,6 +91,7 @@ models: .venvs/test/built
 bench: .venvs/bench/built
 	.venvs/bench/bin/python benchmarks/run.py
 	.venvs/bench/bin/python benchmarks/chart.py build/benchmarks.json build/benchmarks.png
+	.venvs/bench/bin/python benchmarks/permutations.py
 	OMP_NUM_THREADS=1 .venvs/bench/bin/python benchmarks/gradients.py
 	.venvs/bench/bin/python benchmarks/trees.py
 	.venvs/bench/bin/python benchmarks/processes.py
