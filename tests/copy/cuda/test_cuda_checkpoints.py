@@ -7,15 +7,14 @@ from strideway._model.views import StridedView
 from support import assert_same, ramp
 
 
-def test_from_one_frameworks_gpu_memory_to_anothers(pair, tmp_path, monkeypatch):
+def test_from_one_frameworks_gpu_memory_to_anothers(alpha, beta, tmp_path, monkeypatch):
     monkeypatch.setattr(leaves, "BLOCK_BYTES", 100)
-    producer, consumer = pair
     path, values = tmp_path / "model.safetensors", ramp(9, 8)
-    x = producer.array(values)
+    x = alpha.asarray(values)
     view = StridedView.of(sw.view(x))
     transposed = view._replace(shape=view.shape[::-1], strides=view.strides[::-1]).tensor()
     sw.save({"plain": x, "transposed": transposed, "host": values}, path)
-    loaded = sw.load(path, consumer.name, device="cuda")
+    loaded = sw.load(path, "beta", device="cuda")
     for name, expected in ("plain", values), ("transposed", values.T), ("host", values):
         assert sw.view(loaded[name]).device == "cuda:0"
-        assert_same(consumer.get(loaded[name]), expected)
+        assert_same(loaded[name].get(), expected)
