@@ -14,7 +14,7 @@ WITHOUT_LONG := --ignore tests/conformance/test_kit_faults.py --ignore tests/con
 	-k 'not a_million and not commands_in_the_docs'
 # `make test` runs the property tests at full length; the other environments run a part.
 FEWER_EXAMPLES := STRIDEWAY_EXAMPLES=$(or $(STRIDEWAY_EXAMPLES),20)
-NATIVE_TESTS := tests/core tests/tensor tests/convert tests/inspect tests/memory tests/copy \
+NATIVE_TESTS := tests/core tests/tensor tests/convert tests/inspect tests/memory tests/copy tests/fill \
 	$(patsubst %,tests/frameworks/test_%.py,numpy torch jax warp reported_faults) \
 	tests/transport/test_pickling.py \
 	tests/conformance/test_kit_builder.py --ignore tests/copy/cuda/test_cuda_adapters.py \
@@ -94,6 +94,7 @@ bench: .venvs/bench/built
 	.venvs/bench/bin/python benchmarks/permutations.py
 	OMP_NUM_THREADS=1 .venvs/bench/bin/python benchmarks/gradients.py
 	.venvs/bench/bin/python benchmarks/trees.py
+	.venvs/bench/bin/python benchmarks/jobs.py
 	.venvs/bench/bin/python benchmarks/processes.py
 	.venvs/bench/bin/python benchmarks/shards.py
 	.venvs/bench/bin/python benchmarks/checkpoints.py
