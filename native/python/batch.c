@@ -10,7 +10,8 @@ typedef struct {
     Walk walk;
     Request request; // borrowed from the call, and emptied when that ends
     Ties ties;
-    PyObject *tied; // in `explain`, the plans of the leaves that repeat an earlier one
+    PyObject *tied;      // in `explain`, the plans of the leaves that repeat an earlier one
+    bool has_misaligned; // in `explain`, whether some leaf lies off the target's alignment
 } Batch;
 
 // The request as it holds for the leaf in hand.
@@ -51,6 +52,8 @@ static PyObject *convert_leaf(Walk *walk, PyObject *x, Reader *reader) {
 static PyObject *plan_of(Batch *self, Conversion *conversion, PyObject *x, Reader *reader,
                          PyObject *dtype) {
     PyObject *decision = conversion->route->decision;
+    const size_t alignment = conversion->route->alignment;
+    self->has_misaligned |= alignment && (uintptr_t)conversion->source.view.data & (alignment - 1);
     bool is_tied = false;
     if (conversion->route->ties) {
         PyObject **first = ties_result_for(&self->ties, conversion, x, reader, dtype);
@@ -95,6 +98,7 @@ static Batch *batch_new(const Request *request, bool converts) {
     self->walk.rebuilds = converts;
     self->request = *request;
     ties_init(&self->ties);
+    self->has_misaligned = false;
     if (!converts && !(self->tied = PyList_New(0))) Py_CLEAR(self);
     return self;
 }
@@ -177,6 +181,7 @@ static PyMemberDef members[] = {
     {"target", T_OBJECT, offsetof(Batch, request.target), READONLY, NULL},
     {"dtype", T_OBJECT, offsetof(Batch, request.dtype), READONLY, NULL},
     {"in_tree", T_BOOL, offsetof(Batch, request.in_tree), READONLY, NULL},
+    {"has_misaligned", T_BOOL, offsetof(Batch, has_misaligned), READONLY, NULL},
     {"tied", T_OBJECT, offsetof(Batch, tied), READONLY, NULL},
     {0},
 };

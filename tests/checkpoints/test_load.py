@@ -139,3 +139,7 @@ def test_explain_advises_save_for_a_misaligned_tensor_in_any_mapped_file(path):
         plan = sw.explain(x, "jax")
         assert codes(plan) == ["alignment"]
         assert ("sw.save" in plan.reasons[0].fix) == is_mapped
+
+    del ours, theirs, x
+    report = sw.explain(sw.load(path), "jax")
+    assert not mappings_of(path) and "sw.save" in str(report)

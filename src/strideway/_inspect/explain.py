@@ -11,6 +11,7 @@ from .._convert.trees.visit import leaves_behind
 from .._errors import ConversionError
 from .._model.devices import AnyStream, Device
 from .._model.views import StridedView
+from .._plan.mapped_files import mapped_files
 from .._plan.planner import Decision
 from .._report import Plan, Report
 from .findings import Findings, worded
@@ -50,7 +51,9 @@ def explain(
 def explained(batch: _core.Batch, outline: Any) -> Plan | Report:
     if not batch.in_tree:
         return worded(outline)
-    findings = Findings(outline, batch.tied, batch.dtype)
+    # Asked now, since the tensors and their mappings may be gone when a plan is looked at.
+    files = mapped_files() if batch.has_misaligned else []
+    findings = Findings(outline, batch.tied, batch.dtype, files)
     return Report(findings, findings.is_tied, batch.skipped, findings.remarks)
 
 

@@ -20,7 +20,10 @@ _Planned = PlannedTensor | Plan
 class Findings(Mapping[str, Plan]):
     """`outline` has the tree's shape, in plain containers, with each tensor's plan in its place."""
 
-    def __init__(self, outline: Any, tied: list[_Planned], dtype: WantedDType | None) -> None:
+    def __init__(
+        self, outline: Any, tied: list[_Planned], dtype: WantedDType | None, files: list[range]
+    ) -> None:
+        self._files = files
         self._outline, self._tied, self._dtype = outline, tied, dtype
         self._index: tuple[dict[str, _Planned], set[int]] | None = None
         self._worded: dict[str, Plan] = {}
@@ -34,7 +37,7 @@ class Findings(Mapping[str, Plan]):
 
     def __getitem__(self, path: str) -> Plan:
         if path not in self._worded:
-            self._worded[path] = worded(self._indexed()[0][path], self.is_tied(path))
+            self._worded[path] = worded(self._indexed()[0][path], self.is_tied(path), self._files)
         return self._worded[path]
 
     def __iter__(self) -> Iterator[str]:
@@ -68,7 +71,7 @@ def _ignores_dtype(planned: _Planned) -> bool:
     return isinstance(planned, PlannedTensor) and not wanted_dtype(planned.decision.facts)
 
 
-def worded(planned: _Planned, is_tied: bool = False) -> Plan:
+def worded(planned: _Planned, is_tied: bool = False, files: list[range] | None = None) -> Plan:
     if isinstance(planned, Plan):
         return planned
     decision = planned.decision
@@ -76,7 +79,7 @@ def worded(planned: _Planned, is_tied: bool = False) -> Plan:
     if is_tied and decision.capabilities.is_immutable:
         codes += ("tied",)
     hazards = tuple(Hazard(*wording.hazard_of(code, planned)) for code in codes)
-    reasons = wording.reasons_of(planned)
+    reasons = wording.reasons_of(planned, files)
     if staging := staging_of(planned):
         reasons += (staging[0],)
     return Plan(cast("Any", decision.action), reasons, hazards, wording.result_bytes(planned))
