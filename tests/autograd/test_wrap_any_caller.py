@@ -25,12 +25,17 @@ def test_one_function_serves_every_framework(inner):
         np.testing.assert_array_equal([values(each) for each in results], [-X, X])
 
 
-@pytest.mark.parametrize("outer", ["tensorflow", "mlx", "paddle"])
+@pytest.mark.parametrize("outer", ["tensorflow", "mlx", "paddle", "pyarrow"])
 def test_other_frameworks_are_converted(outer):
     pytest.importorskip(outer)
     x = sw.convert(X, outer, copy=True)
-    result = sw.wrap(np.square, inner="numpy")(x)
+    result = sw.wrap(lambda x: np.ndarray.__mul__(x, x), inner="numpy")(x)
     assert type(result) is type(x) and sw.convert(result, "numpy").tolist() == [1, 4, 16]
+
+
+def test_a_source_that_is_no_target_gets_numpy():
+    result = sw.wrap(lambda x: x * x, inner="numpy")(pytest.importorskip("pandas").Series(X))
+    assert type(result) is np.ndarray and result.tolist() == [1, 4, 16]
 
 
 @each_caller

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._convert import trees
 from .._convert.trees import (
     is_array,
     is_tensor,
@@ -42,7 +43,10 @@ DIFFERENTIATING = ("torch", "jax")
 
 def is_numeric_array(x: Any) -> bool:
     """A NumPy scalar is a number here, as in `axis=np.int64(1)`."""
-    return (is_tensor(x) or is_array(x)) and not isinstance(x, np.generic) and has_numbers(x)
+    if isinstance(x, np.generic) or not (is_tensor(x) or is_array(x)):
+        return False
+    # Where the dtype's name does not tell, an attempt to read the tensor does.
+    return has_numbers(x) or (is_tensor(x) and bool(trees.flatten([x]).leaves))
 
 
 def _unwrapped(x: Any) -> Any:
