@@ -88,7 +88,8 @@ models: .venvs/test/built
 	.venvs/test/bin/python examples/vit_gradient_in_jax.py
 	.venvs/test/bin/python tools/check_examples.py --download docs/checkpoints.md
 
-bench: .venvs/bench/built
+bench: .venvs/bench/built .venvs/wide/built
+	.venvs/wide/bin/python benchmarks/matrix.py
 	.venvs/bench/bin/python benchmarks/run.py
 	.venvs/bench/bin/python benchmarks/chart.py build/benchmarks.json build/benchmarks.png
 	.venvs/bench/bin/python benchmarks/permutations.py

@@ -27,7 +27,7 @@ from ..._model.facts import Capabilities, Element, Trait
 from ..._model.views import Shape, StridedView
 from ..._process.signals import tolerating
 from .. import numpy as numpy_adapter
-from .devices import default_device, gpu_numbered, gpus
+from .devices import default_device, gpu_numbered, gpus, sharding_on
 from .host import WIDEN
 
 _RELEASE = Version(jax.__version__).release
@@ -64,7 +64,7 @@ def import_stream(device: Any) -> int | None:
 @cache
 def _marker_program(device: Any) -> Callable[[], Any]:
     """It has no input that could be deleted, and is compiled once, whatever changes later."""
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = sharding_on(device)
     with jax.disable_jit(False):
         program = jax.jit(partial(jnp.zeros, (), "uint8"), out_shardings=sharding).lower().compile()
 
@@ -106,7 +106,7 @@ def _private_importer(like: _core.Tensor, device: Any, committed: bool) -> Adopt
     ]
     if not committed:
         aval = jax.core.ShapedArray(like.shape, numpy_adapter.DESCRIPTORS[like.dtype])
-        sharding, skips_checks = jax.sharding.SingleDeviceSharding(device), True
+        sharding, skips_checks = sharding_on(device), True
         steps.append(_core.Call(ArrayImpl, aval, sharding, [...], committed, skips_checks))
     return partial(_core.ask, tuple(steps))
 

@@ -49,16 +49,29 @@ def kind_of(device: Any) -> str:
     return "rocm" if "rocm" in device.client.platform_version else "cuda"
 
 
+def sharding_on(device: Any) -> Any:
+    """JAX 0.12 deprecates the class's name."""
+    make = getattr(jax.sharding, "make_single_device_sharding", None)
+    return make(device) if make else jax.sharding.SingleDeviceSharding(device)
+
+
+def _is_single_device_sharding(x: Any) -> bool:
+    check = getattr(jax.sharding, "is_single_device_sharding", None)
+    if not isinstance(x, jax.sharding.Sharding):
+        return False
+    return bool(check(x)) if check else isinstance(x, jax.sharding.SingleDeviceSharding)
+
+
 def is_plain(sharding: Any) -> bool:
     """Whether a sharding over one device says no more than that device does."""
     if isinstance(sharding, jax.sharding.NamedSharding):
         return False
     (device,) = sharding.device_set
-    return sharding.memory_kind in (None, jax.sharding.SingleDeviceSharding(device).memory_kind)
+    return sharding.memory_kind in (None, sharding_on(device).memory_kind)
 
 
 def device_from(device: Any) -> Device | None:
-    if isinstance(device, jax.sharding.SingleDeviceSharding):
+    if _is_single_device_sharding(device):
         return single_device_of(device)
     if isinstance(device, jax.sharding.Sharding):
         return Device(SEVERAL, native=device)

@@ -24,7 +24,7 @@ from ..._model.dtypes import NARROWED, DType
 from ..._model.facts import Capabilities, Element, Trait
 from ..._process.signals import reraise_interrupt, tolerating
 from .. import numpy as numpy_adapter
-from .devices import cpu_numbered, default_device
+from .devices import cpu_numbered, default_device, sharding_on
 
 WIDEN = 'jax.config.update("jax_enable_x64", True)'
 _LARGEST_ALIGNMENT = 256  # that the plan cache tells apart
@@ -38,7 +38,7 @@ class _Placement(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _placement_on(device: Any, committed: bool) -> _Placement:
-    return _Placement(jax.sharding.SingleDeviceSharding(device), [device], committed)
+    return _Placement(sharding_on(device), [device], committed)
 
 
 def _placement(device: Device | None) -> _Placement:

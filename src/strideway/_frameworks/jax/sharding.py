@@ -23,7 +23,7 @@ from ..._model.devices import SEVERAL, Device
 from ..._model.facts import Mark
 from ..._model.pieces import MeshLayout, Piece
 from ..._model.views import Shape, StridedView
-from .devices import device_from
+from .devices import device_from, sharding_on
 
 
 def _block(index: tuple[slice, ...], shape: Shape) -> tuple[Shape, Shape]:
@@ -124,10 +124,7 @@ class JaxSharding(Sharding):
             raise partial_values("use a PartitionSpec without unreduced axes")
         if type(getattr(sharding, "mesh", None)).__name__ == "AbstractMesh":
             raise unmatched("an AbstractMesh has no devices", "pass a sharding over a Mesh")
-        usual = {
-            jax.sharding.SingleDeviceSharding(each).memory_kind
-            for each in sharding.addressable_devices
-        }
+        usual = {sharding_on(each).memory_kind for each in sharding.addressable_devices}
         if usual - {sharding.memory_kind}:
             problem = f"the memory kind {sharding.memory_kind!r} is not the devices' usual one"
             raise unmatched(problem, "convert to the usual kind, then call jax.device_put")
