@@ -192,6 +192,8 @@ static PyObject *walk_children(PyObject *self, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OO!O", &node, &PyTuple_Type, &keys, &children) ||
         enter(walk, &frame, node, PyTuple_GET_SIZE(keys)) < 0)
         return NULL;
+    const bool is_on_demand = !PyList_CheckExact(children);
+    walk->has_met_on_demand |= is_on_demand;
     PyObject *results = PyList_New(0);
     for (Py_ssize_t i = 0; results && i < PyTuple_GET_SIZE(keys); i++) {
         frame.key = PyTuple_GET_ITEM(keys, i);
@@ -200,8 +202,7 @@ static PyObject *walk_children(PyObject *self, PyObject *arguments) {
         if (!result || PyList_Append(results, result) < 0) Py_CLEAR(results);
         Py_XDECREF(child);
         Py_XDECREF(result);
-        if (results && !PyList_CheckExact(children) && walk->release && walk->release(walk) < 0)
-            Py_CLEAR(results);
+        if (results && is_on_demand && walk->release && walk->release(walk) < 0) Py_CLEAR(results);
     }
     leave(walk, &frame);
     return results;
@@ -272,6 +273,7 @@ static PyGetSetDef properties[] = {
 
 static PyMemberDef members[] = {
     {"changes", T_PYSSIZET, offsetof(Walk, changes), READONLY, NULL},
+    {"has_met_on_demand", T_BOOL, offsetof(Walk, has_met_on_demand), READONLY, NULL},
     {"rebuilds", T_BOOL, offsetof(Walk, rebuilds), READONLY, NULL},
     {0},
 };

@@ -24,7 +24,8 @@ typedef struct Walk {
     PyObject *failed_at; // the path at which the pending error arose
     // If not, the result is an outline: plain containers, with None for each leaf but a tensor.
     char rebuilds;
-    Py_ssize_t changes; // how many tensors have been replaced by others
+    char has_met_on_demand; // some mapping makes its values when they are asked for
+    Py_ssize_t changes;     // how many tensors have been replaced by others
     Frame *frame;
 
     // Most of a tree's leaves have the type of the one before.

@@ -114,6 +114,11 @@ def test_a_tensordict_becomes_a_dict_elsewhere(batch, target):
     assert back[0]["obs"].sum() == 3
 
 
+def test_tensordicts_stack_with_their_strings(batch):
+    stacked = sw.stack([batch[0], batch[1]])
+    assert stacked["names"] == ["a", "b"] and stacked["next"]["obs"].shape == (2, 3)
+
+
 def test_a_lazy_stack_of_tensordicts(batch):
     stacked = library("tensordict").lazy_stack([batch[0], batch[1]])
     assert sw.convert(stacked, "torch", copy=True)[1]["obs"].sum() == 3

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import types
 import weakref
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
@@ -207,3 +208,22 @@ def test_several_threads_at_once():
     for thread in threads:
         thread.join()
     assert all(np.array_equal(each, source.T) for each in results)
+
+
+def test_a_destination_that_no_write_would_reach_is_refused(refused, tmp_path):
+    np.savez(tmp_path / "file.npz", a=np.zeros(2))
+    with np.load(tmp_path / "file.npz") as file, refused("destination-copy", "'a'"):
+        sw.copy_into(file, {"a": np.ones(2)})
+    tree = {"a": np.zeros(2), "layer": types.SimpleNamespace(weight=np.zeros(2))}
+    with refused("not-a-tensor", "'layer'"):
+        sw.copy_into(tree, {**tree, "a": np.ones(2)})
+    assert not tree["a"].any()
+    sw.copy_into(types.MappingProxyType({"a": tree["a"]}), {"a": np.ones(2)})
+    assert tree["a"].all()
+
+
+def test_text_on_both_sides_gives_one_warning():
+    batch = {"x": np.zeros(2), "names": np.array(["a", "b"])}
+    with pytest.warns(sw.UnconvertedWarning, match="'names'") as caught:
+        sw.copy_into(batch, {**batch, "x": np.ones(2)})
+    assert len(caught) == 1 and batch["x"].all()

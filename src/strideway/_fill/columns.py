@@ -17,6 +17,7 @@ from .write import located
 
 _MAX_DEPTH = 200
 _NO_STEP = object()  # the key of a wrapper's one tensor, which adds nothing to a path
+_ANY_TARGET = "strideway"  # a TensorDict is opened as a dict, since its batch size will not hold
 _PLAIN_CONTAINERS = (dict, list, tuple)
 
 Rebuild = Callable[[Iterator[Any]], Any]  # from a result for each column, in their order
@@ -130,7 +131,7 @@ def _dict_of(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
 
 
 def _open_each(values: tuple[Any, ...], keys: tuple[Any, ...]) -> _Opened:
-    first, *others = nodes = [node for node in map(open_node, values) if node is not None]
+    first, *others = nodes = [node for x in values if (node := open_node(x, _ANY_TARGET))]
     assert len(nodes) == len(values)
     rows = [first.children]
     for item, node in enumerate(others, 1):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _core
+from .._convert.trees import warn_unconverted
 from .._copy.cuda.streams import find_stream
 from .._core import Purpose, Tensor
 from .._errors import ConversionError, refusal
@@ -12,15 +13,16 @@ from .._model import dtypes
 from . import gpu, paths
 from .adapters import note_writes
 from .job import carry_out
-from .reading import leaves_of, read_destinations, read_sources
+from .reading import destinations_in, leaves_of, read_destinations, read_sources
 from .write import Write, located
 
 
 def copy_tree_into(destination: Any, source: Any, stream: Any) -> None:
     stream = None if stream is None else find_stream(stream)
-    targets, names = leaves_of(destination)
-    offered, their_names = leaves_of(source)
-    matched = [offered[position] for position in paths.match(names, their_names, "the source")]
+    into, offered = destinations_in(destination), leaves_of(source)
+    warn_unconverted(into.skipped | offered.skipped)
+    targets, names = into.leaves, into.paths
+    matched = [offered.leaves[at] for at in paths.match(names, offered.paths, "the source")]
     destinations = read_destinations(targets, names, stream)
     sources = read_sources(matched, lambda index: (names[index], None), stream)
     writes = list(map(_plan, destinations, sources, names))

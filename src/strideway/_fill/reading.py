@@ -7,23 +7,38 @@ from typing import Any
 
 from .. import _core
 from .._adapter import arrays
-from .._convert.trees import flatten, is_array, is_tensor, warn_unconverted, why_left_behind
+from .._convert.trees import Flat, flatten, is_array, is_tensor, why_left_behind
 from .._core import Purpose, Tensor
-from .._errors import ConversionError, error_from
+from .._errors import ConversionError, error_from, refusal
 from .._model.devices import AnyStream
 from .write import located
 
 Place = Callable[[int], tuple[str, int | None]]  # the path and the item of the object at an index
 
 
-def leaves_of(x: Any) -> tuple[list[Any], list[str]]:
-    """The tensors and their paths. What is no tree is taken for a tensor, whose path is empty."""
+def leaves_of(x: Any) -> Flat:
+    """What is no tree is taken for a tensor, whose path is empty."""
     flat = flatten(x)
     is_odd = flat.paths == [""] and flat.leaves[0] is x and not (is_tensor(x) or is_array(x))
     if is_odd and (reason := why_left_behind(x)):
         raise error_from(ConversionError, [reason._replace(code="not-a-tensor")])
-    warn_unconverted(flat.skipped)
-    return flat.leaves, flat.paths
+    return flat
+
+
+def destinations_in(x: Any) -> Flat:
+    """Raises for a part that holds numbers, and that no write would reach."""
+    flat = leaves_of(x)
+    for path, reason in flat.skipped.items():
+        if reason.code in ("holds-tensors", "sparse"):
+            error = error_from(ConversionError, [reason._replace(code="not-a-tensor")])
+            raise located(error, path)
+    again = flatten(x).leaves if flat.is_on_demand else ()
+    for path, leaf, other in zip(flat.paths, flat.leaves, again, strict=False):
+        if leaf is not other and is_tensor(leaf) and _core.span(leaf)[:3] != _core.span(other)[:3]:
+            message = "the destination makes this tensor anew each time, so a write would be lost"
+            fix = "x = dict(x)  # fill that, and then store it"
+            raise located(refusal("destination-copy", message, fix), path)
+    return flat
 
 
 def read_sources(objects: Sequence[Any], place: Place, stream: AnyStream | None) -> list[Tensor]:

@@ -11,7 +11,7 @@ from . import batch, columns, options, packed, paths
 from .adapters import adapter_of, framework_among, note_writes
 from .columns import Column, Kind, Rebuild
 from .job import carry_out
-from .reading import leaves_of, read_destinations
+from .reading import destinations_in, read_destinations
 from .rows import Rows
 from .write import Write, located
 
@@ -29,7 +29,8 @@ def stack_items(items: Iterable[Any], to: Any, dtype: Any, device: Any, out: Any
             to = framework_among(adapter_of(cls) for column in numeric for cls in column.types)
         return _assemble(every, rebuild, _stack_into_new(numeric, to, device, wanted))
 
-    leaves, names = leaves_of(out)
+    into = destinations_in(out)
+    leaves, names = into.leaves, into.paths
     order = paths.match(names, [column.path for column in numeric], "each item")
     options.check_beside_out(to, device, leaves)
     _stack_into([numeric[position] for position in order], leaves, names, wanted)

@@ -18,6 +18,7 @@ class Flat(NamedTuple):
     leaves: list[Any]  # the tensors, and the arrays by __array__
     paths: list[str]  # two may be alike
     skipped: dict[str, Reason]
+    is_on_demand: bool = False  # some leaves may have been made for this walk alone
 
     def rebuild(self, leaves: Iterable[Any]) -> Any:
         new = iter(leaves)
@@ -37,7 +38,7 @@ def flatten(tree: Any) -> Flat:
 
     walk = _core.Walk(gather, rebuilds=False)
     walk.over(tree)
-    return Flat(tree, leaves, paths, walk.skipped)
+    return Flat(tree, leaves, paths, walk.skipped, walk.has_met_on_demand)
 
 
 def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
