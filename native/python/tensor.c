@@ -49,7 +49,7 @@ PyTypeObject TensorType = {
               "array interface. Memory that is marked read-only needs the newer DLPack format.\n"
               "A framework's own `from_dlpack` makes none of the checks that `convert` makes.\n"
               "\n"
-              ">>> tensor = sw.view(torch.ones(2, 3).T)\n"
+              ">>> tensor = sw.view(np.ones((2, 3), 'float32').T)\n"
               ">>> tensor.shape, tensor.strides, tensor.dtype, tensor.device\n"
               "((3, 2), (4, 12), 'float32', 'cpu')",
     .tp_basicsize = offsetof(Tensor, extents),
