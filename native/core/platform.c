@@ -98,6 +98,23 @@ void sw_set_affinity(const sw_affinity *affinity) {
 #endif
 }
 
+int sw_current_core(void) {
+#if USE_LINUX
+    return sched_getcpu();
+#else
+    return -1;
+#endif
+}
+
+void sw_leave_core(const sw_affinity *affinity, int core) {
+    if (affinity->count > 1 && core < (int)(8 * sizeof affinity->mask)) {
+        sw_affinity others = *affinity;
+        others.mask[core / 64] &= ~(1ull << core % 64);
+        sw_set_affinity(&others);
+    }
+    sw_set_affinity(affinity);
+}
+
 bool sw_start_thread(void *(*run)(void *), const char *name) {
     sigset_t all, before;
     sigfillset(&all);

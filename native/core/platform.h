@@ -33,6 +33,12 @@ typedef struct {
 void sw_get_affinity(sw_affinity *affinity);
 void sw_set_affinity(const sw_affinity *affinity);
 
+// The processor that this thread is on, or -1 if the system does not say.
+int sw_current_core(void);
+
+// Gives this thread an affinity, and moves it off `core` if that allows another.
+void sw_leave_core(const sw_affinity *affinity, int core);
+
 // Starts a detached thread that receives no signals.
 bool sw_start_thread(void *(*run)(void *), const char *name);
 

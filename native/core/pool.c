@@ -28,6 +28,7 @@ static struct pool {
     pthread_cond_t posted, finished;
     job *current;
     int workers;
+    int callers_core;
     atomic_int free_seats, working; // written under the lock
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
           .posted = PTHREAD_COND_INITIALIZER,
@@ -90,8 +91,18 @@ static void lock_when(atomic_int *counter, bool zero, pthread_cond_t *changed) {
 
 static void *serve(void *unused) {
     sw_affinity affinity = {0};
-    for (;;) {
+    for (bool has_moved = false;;) {
         lock_when(&pool.free_seats, false, &pool.posted);
+        // Linux wakes a thread on its waker's core if the others look busy, and leaves it there.
+        if (!has_moved && pool.callers_core >= 0 && pool.callers_core == sw_current_core()) {
+            const int core = pool.callers_core;
+            affinity = pool.current->affinity;
+            pthread_mutex_unlock(&pool.lock);
+            sw_leave_core(&affinity, core);
+            has_moved = true;
+            continue;
+        }
+        has_moved = false;
         job *work = pool.current;
         const int seat = pool.free_seats--;
         pool.working++;
@@ -118,6 +129,7 @@ static bool post(job *work) {
         while (pool.workers < work->threads - 1 && sw_start_thread(serve, "strideway-copy"))
             pool.workers++;
         pool.current = work;
+        pool.callers_core = sw_current_core();
         pool.free_seats = work->threads - 1;
     }
     pthread_mutex_unlock(&pool.lock);

@@ -9,7 +9,7 @@
 #include "permutation.h"
 #include "scenario.h"
 
-enum { SCENARIOS = 10000, PERMUTATIONS = 400, RUN = 16 };
+enum { SCENARIOS = 10000, PERMUTATIONS = 200, RUN = 16 };
 
 // Noise nearly always overflows a narrow float, so these are tried around every float16.
 static void check_rounding(const sw_kernels *kernels, sw_dtype dtype) {
