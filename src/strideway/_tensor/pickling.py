@@ -60,7 +60,7 @@ def _damaged(detail: str, cause: Exception | None = None) -> ConversionError:
 
 
 def _from_the_future(detail: str) -> ConversionError:
-    return refusal("malformed", f"the stored tensor has {detail}", "pip install -U strideway")
+    return refusal("malformed", f"the stored tensor has {detail}", "install a newer Strideway")
 
 
 def load_tensor(stored: tuple[Any, ...]) -> _core.Tensor:
