@@ -253,3 +253,8 @@ def test_a_large_strided_leaf_is_streamed(path):
         assert (sw.load({str(path)!r})["x"][::1000] == row).all()
         os.unlink({str(path)!r})
     """)
+
+
+def test_swapped_arguments_are_pointed_out(path):
+    with pytest.raises(sw.ConversionError, match=r"sw\.save\(tree, path\)"):
+        sw.save(path, {"a": np.ones(1)})

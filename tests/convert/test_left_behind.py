@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import pickle
+import sys
 import types
 import warnings
 
@@ -37,6 +38,7 @@ LEFT = {
     "slots": (lambda: Slotted([{"deep": ramp(2)}]), "holds-tensors"),
     "namespace": (lambda: types.SimpleNamespace(a=ramp(2)), "holds-tensors"),
     "values": (lambda: {"a": ramp(2)}.values(), "holds-tensors"),
+    "iterator": (lambda: zip("a", [ramp(2)], strict=True), "holds-tensors"),
     "module": (lambda: torch.nn.Sequential(torch.nn.Linear(2, 2)), "holds-tensors"),
     "wide module": (
         lambda: torch.nn.ModuleList(torch.nn.Linear(1, 1) for _ in range(1500)),
@@ -177,3 +179,10 @@ def test_a_module_alone_is_told_to_give_its_state():
     for function in sw.convert, sw.explain:
         with pytest.raises(sw.ConversionError, match=r"x = x\.state_dict\(\)"):
             function(torch.nn.Linear(2, 2), "numpy")
+
+
+@needs("torch")
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a generator's variables are in its frame")
+def test_a_modules_parameters_are_told_to_become_a_list():
+    with pytest.raises(sw.ConversionError, match=r"x = list\(x\)"):
+        sw.convert(torch.nn.Linear(2, 2).parameters(), "numpy")

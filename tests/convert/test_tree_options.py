@@ -71,6 +71,11 @@ def test_another_class_is_refused(cls):
         sw.convert(ramp(2), cls)
 
 
+def test_a_device_is_no_target():
+    with pytest.raises(sw.ConversionError, match='device="cpu"'):
+        sw.convert(ramp(2), "cpu")
+
+
 @needs("torch")
 @pytest.mark.slow
 def test_the_type_hints(tmp_path):

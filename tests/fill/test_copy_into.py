@@ -227,3 +227,9 @@ def test_text_on_both_sides_gives_one_warning():
     with pytest.warns(sw.UnconvertedWarning, match="'names'") as caught:
         sw.copy_into(batch, {**batch, "x": np.ones(2)})
     assert len(caught) == 1 and batch["x"].all()
+
+
+def test_a_prefix_on_one_side_is_pointed_out(refused):
+    layer = {"bias": zeros(1), "kernel": zeros(1)}
+    with refused("paths", "start with 'params.'"):
+        sw.copy_into(layer, {"params": layer})

@@ -23,6 +23,8 @@ _BUFFER_BYTES = 256 << 10  # gathers small tensors; a larger one goes straight t
 def write_checkpoint(
     tree: Any, path: str | os.PathLike[str], metadata: Mapping[str, str] | None
 ) -> None:
+    if isinstance(tree, str | os.PathLike) and not isinstance(path, str | os.PathLike):
+        raise refusal("option", "the path was given before the tree", "sw.save(tree, path)")
     destination = Path(path)
     fields = dict(metadata) if isinstance(metadata, Mapping) else metadata
     if not is_metadata(fields):

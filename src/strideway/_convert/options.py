@@ -59,6 +59,9 @@ def _adapter_named(to: str | ModuleType) -> Adapter:
     adapter = registry.named(word.partition(".")[0]) or _from_namespace(
         to if isinstance(to, ModuleType) else sys.modules.get(spelled)
     )
+    if adapter is None and word.partition(":")[0] in ("cpu", "cuda"):
+        message = f'"{spelled}" is a device, and `to` names a framework'
+        raise refusal("target", message, f'to="torch", device="{word}"  # or another framework')
     if adapter is None:
         names = [*_frameworks.KNOWN, *registry.added]
         raise refusal(

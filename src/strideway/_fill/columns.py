@@ -180,9 +180,10 @@ def _like(first: Node, node: Node, keys: tuple[Any, ...], item: int) -> list[Any
         )
         if odd
     ]
-    raise _unlike(", and ".join(problems), (), item)
+    hint = "; pad lists of numbers to one length, and make them arrays"
+    raise _unlike(", and ".join(problems), (), item, hint if type(node.source) is list else "")
 
 
-def _unlike(problem: str, keys: tuple[Any, ...], item: int) -> ConversionError:
-    error = refusal("structure", problem, "give every item the same structure")
+def _unlike(problem: str, keys: tuple[Any, ...], item: int, hint: str = "") -> ConversionError:
+    error = refusal("structure", problem, f"give every item the same structure{hint}")
     return located(error, _path_of(keys), item)

@@ -39,7 +39,11 @@ def _dotted(path: str) -> str:
 
 
 def _mismatch(missing: list[str], extra: list[str], source_name: str) -> ConversionError:
-    fix = "pass two trees with the same paths, or two tensors"
+    fix = "leave those paths out, or rename them; a tied weight needs only one of its names"
+    if "" in (*missing, *extra):
+        fix = "pass two trees with the same paths, or two tensors"
+    elif prefix := _prefix_between(missing, extra) or _prefix_between(extra, missing):
+        fix = f"the paths on one side start with '{prefix}': pass that side's subtree"
     sides = ((missing, source_name), (extra, "the destination"))
     reasons = [
         Reason("paths", f"{side} has no tensor at {', '.join(map(_shown, paths))}", fix)
@@ -47,6 +51,12 @@ def _mismatch(missing: list[str], extra: list[str], source_name: str) -> Convers
         if paths
     ]
     return error_from(ConversionError, reasons)
+
+
+def _prefix_between(short: list[str], long: list[str]) -> str:
+    """What each of the long paths has before one of the short ones, if they all have the same."""
+    prefix = min(long).removesuffix(min(short)) if short and long else ""
+    return prefix if {prefix + path for path in short} == set(long) else ""
 
 
 def _shown(path: str) -> str:

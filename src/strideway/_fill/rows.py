@@ -50,7 +50,7 @@ class Rows:
             widest = max(self.dtypes, key=lambda each: ("bifc".index(each.family), each.size)).name
             column = self._column
             spelled = f'{{"{column.path}": "{widest}"}}' if column.in_tree else f'"{widest}"'
-            self._require_one("dtype", f"dtype={spelled}")
+            self._require_one("dtype", f"dtype={spelled}  # or a narrower one that the target has")
 
     def plan(self, dtype: DType | None, target: Target = FILL_TARGET) -> list[Decision]:
         """One decision for each item, or one for all."""

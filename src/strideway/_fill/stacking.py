@@ -104,7 +104,7 @@ def _stack_into(
         dtype = wanted.beside_out(column, rows.dtypes, destination)
         if destination.shape != rows.shape:
             message = f"`out` has shape {destination.shape}, and the items make {rows.shape}"
-            fix = f"pass that shape; for a short batch, slice `out` with [:{rows.shape[0]}]"
+            fix = f"pass that shape; for a short batch, slice each tensor with [:{rows.shape[0]}]"
             raise located(refusal("shape", message, fix), column.path)
         writes += rows.writes(destination, rows.plan(dtype), type(leaf))
     wanted.check_all_used()

@@ -55,7 +55,9 @@ def _alignment(case: _Case) -> _Text:
     is_on_host = case.facts.device_type == HOST
     files = mapped_files() if case.files is None else case.files
     if is_on_host and any(address in file for file in files):
-        for_good = ", or write its file again with sw.save, which aligns it"
+        for_good = (
+            ", or write its file again with sw.save, which aligns all but a few small tensors"
+        )
     elif is_on_host and source is not None and source.follows_aligned:
         for_good = ", or create it under sw.aligned()"
     else:
@@ -299,7 +301,7 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     "vector-shape": _vector_shape,
     "destination-immutable": lambda case: (
         "the destination is immutable: its framework assumes that it never changes",
-        "make a new tensor in its place, with sw.convert(source, destination, copy=True)",
+        'make new tensors in its place, as with sw.convert(source, "jax", copy=True)',
     ),
     "destination-read-only": lambda case: (
         "the destination is read-only",

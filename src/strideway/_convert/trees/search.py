@@ -54,7 +54,7 @@ def _opener_of(cls: type) -> _Contents | None:
     for base in (list, tuple, set, frozenset, deque):
         if issubclass(cls, base):
             return partial(_first, base.__iter__)
-    is_open = has_attributes(cls) or issubclass(cls, _VIEWS)
+    is_open = has_attributes(cls) or issubclass(cls, _VIEWS) or hasattr(cls, "__next__")
     return partial(_first, gc.get_referents) if is_open else None
 
 
