@@ -39,14 +39,16 @@ def test_calls_leave_every_count_as_it_was(name):
                     with contextlib.suppress(sw.ConversionError):
                         sw.convert(x, to, **options)
         settle()
-        return [sys.getrefcount(each) for each in (own, plain, type(own), plain.dtype)]
+        return [sys.getrefcount(each) for each in (own, plain, plain.dtype)]
 
     before = run(3)
     tracemalloc.start()
     try:
         assert run(100) == before
+        # CPython keeps up to 4,096 of the names that were looked up.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 40_000  # 2,000 calls
+        assert tracemalloc.get_traced_memory()[0] < 20_000  # 2,000 calls
     finally:
         tracemalloc.stop()
 

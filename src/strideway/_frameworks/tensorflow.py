@@ -52,7 +52,6 @@ _NOT_DENSE = {
 
 
 _DTYPES = {name: tf.as_dtype(name) for name in (*STANDARD, "bfloat16")}
-_import = tf.experimental.dlpack.from_dlpack
 _CAPABILITIES = Capabilities(
     frozenset(_DTYPES), alignment=64, copied_layouts=Trait.STRIDED, is_immutable=True
 )
@@ -99,6 +98,10 @@ def _intake(x: Any) -> _core.Intake | None:
     return None
 
 
+def _import(capsule: object, device: Device | None = None) -> Any:
+    return tf.experimental.dlpack.from_dlpack(capsule)
+
+
 @cache
 def _contexts() -> Callable[[], Any] | None:
     """Gives the context that `from_dlpack` imports into, if the private call within it works."""
@@ -123,10 +126,10 @@ def _importer(current_context: Callable[[], Any], *layout: object) -> Adopter:
 
 
 def _handover(reader: _core.Reader | None, dtype: DType) -> Handover:
-    handover = Handover(_core.Protocol.CAPSULE, result_reader=reader, label=dtype.number)
+    handover = Handover(_core.Protocol.CAPSULE, _import, reader, label=dtype.number)
     if current := _contexts():
         return handover._replace(adopter_for=partial(_importer, current), context=(current,))
-    return handover._replace(adopt=_import)
+    return handover
 
 
 class TensorFlow(Adapter):
