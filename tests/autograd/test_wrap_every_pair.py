@@ -1,6 +1,7 @@
 """What holds for every pair of frameworks: arguments, results, dtypes and errors."""
 
 import collections
+import contextlib
 import dataclasses
 import gc
 import inspect
@@ -306,6 +307,56 @@ def test_no_eager_transformation_compiles_on_every_call(inner, caplog):
         with jax.log_compiles():
             run(x)
         assert "Compiling" not in caplog.text
+
+
+@needs("jax")
+@pytest.mark.parametrize("inner", ["torch", "numpy"])
+@pytest.mark.parametrize(
+    "fn",
+    [lambda x: x.sum().item(), lambda x: bool((x > 3).any()), lambda x: (x, int(x.argmax()))],
+    ids=["float", "bool", "int beside a tensor"],
+)
+def test_a_plain_result_is_never_that_of_the_made_up_values(inner, fn):
+    module(inner)
+    f, x = sw.wrap(fn, inner=inner), jnp.array(X)
+    last = lambda x: jax.tree_util.tree_leaves(f(x))[-1]  # noqa: E731
+    assert last(x) == jax.tree_util.tree_leaves(fn(X))[-1]
+    for run in (
+        jax.jit(last),
+        lambda x: jax.lax.map(last, x[None]),
+        jax.jit(lambda x: jax.vmap(last)(x[None])),
+    ):
+        with pytest.raises(Exception, match=r"leave out \.item"):
+            jax.block_until_ready(run(x))
+    with contextlib.suppress(Exception):
+        jax.effects_barrier()  # which would raise the last error again at exit
+
+
+@needs("jax", "torch")
+def test_a_constant_result_stays_a_python_value_under_a_trace():
+    size, pair = sw.wrap(len, inner="numpy"), sw.wrap(lambda x: (x * x, len(x)), inner="torch")
+
+    def loss(x):
+        y, count = pair(x)
+        return y.reshape(count, 1).sum()
+
+    same(jax.jit(lambda x: x.reshape(size(x), 1))(X), X[:, None])
+    for f in (loss, jax.checkpoint(loss), lambda x: jax.lax.map(loss, x[None]).sum()):
+        same(jax.jit(jax.vmap(jax.grad(f)))(X[None]), 2 * X[None])
+
+
+@each_pair("jax", "torch", "numpy")
+def test_a_float_that_is_differentiated_warns(caller, inner):
+    f = caller.wrap(lambda x: float(len(x) * (x[0].item() > -1)), inner)
+    with pytest.warns(RuntimeWarning, match="no gradient flows"):
+        caller.gradient(lambda x: x.sum() + f(x))(X)
+
+
+@needs("jax", "torch")
+def test_int32_labels_under_jit_get_their_own_fix():
+    f = sw.wrap(torch.nn.functional.cross_entropy, inner="torch")
+    with pytest.raises(sw.ConversionError, match=r"\.long\(\)"):
+        jax.jit(f)(jnp.ones((2, 3)), jnp.array([0, 1]))
 
 
 @needs("jax")

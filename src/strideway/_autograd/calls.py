@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -10,9 +11,11 @@ from types import MethodType
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary, ref
 
+import numpy as np
+
 from .._convert.trees import open_node, path_name
 from .._convert.trees.nodes import RegisteredNode
-from .._errors import ConversionError, refusal, type_name
+from .._errors import ConversionError, caller, refusal, type_name
 from .._model.dtypes import NARROWED
 from .._process.signals import reraise_interrupt
 from .constants import Constant
@@ -83,7 +86,9 @@ class Inner(ABC):
                 f"{self.name} was run on made-up values to learn the shapes of its results, "
                 f"and raised {type(error).__name__}: {str(error).rstrip('.')}"
             )
-            fix = f"if the values are to blame, {GIVE_OUT_LIKE}"
+            fix = f"if it works outside jit, the values are to blame: {GIVE_OUT_LIKE}"
+            if "Long" in str(error):
+                fix = "call .long() on the labels or indices, since JAX's integers are int32"
             raise refusal("out-like", message, fix, error) from error
 
     def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
@@ -156,6 +161,25 @@ class Call:
             self.expected = Expected(self.result, specs)
         return self.expected.specs
 
+    @property
+    def has_plain_results(self) -> bool:
+        """Whether it returns anything but tensors, which a trace would fix at one run's value."""
+        assert self.result is not None
+        found = [leaf for _, leaf in leaves(self.result)]
+        has_values = any(isinstance(x, Constant) and x.value is not None for x in found)
+        return has_values or TENSOR not in found
+
+    def warn_of_floats(self) -> None:
+        """For a call that is being differentiated. A float may be only a metric, so no error."""
+        assert self.result is not None
+        for path, leaf in leaves(self.result):
+            if isinstance(leaf, Constant) and isinstance(leaf.value, float | complex | np.inexact):
+                message = (
+                    f"{self.inner.name} returned a Python number{_at(path)}, through which no "
+                    "gradient flows.\n  fix: return the tensor, without .item() or float()"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=caller()[1])
+
     def _take_apart(self, returned: Any) -> tuple[Structure, list[Any]]:
         types = self.inner.result_types or self.inner.tensor_types
         if isinstance(returned, types):
@@ -189,7 +213,10 @@ class Call:
                     f"{self.inner.name} returned {_describe(got.get(path))}{_at(path)}, where "
                     f"{self._expecter} has {_describe(wanted.get(path))}"
                 )
-                fix = "return the same tree on every run, with tensors for whatever varies"
+                fix = (
+                    "return the same tree on every run, with tensors for whatever varies: "
+                    "leave out .item(), float(), int() and bool()"
+                )
                 raise refusal("out-like", message, fix)
         by_path = dict(zip(tensor_paths(structure), results, strict=True))
         return [by_path[path] for path in tensor_paths(self.result)]

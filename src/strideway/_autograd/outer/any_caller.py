@@ -18,6 +18,8 @@ from ..calls import Inner
 from ..structure import NATIVE, flatten
 from . import plain
 
+_SOURCE_ONLY = "array"  # such as an HDF5 dataset or a pandas column, which count as NumPy's
+
 
 @lru_cache(maxsize=1024)
 def _framework_of(cls: type) -> str | None:
@@ -44,7 +46,7 @@ def _frameworks_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[Any]:
         if framework := _framework_of(type(x)):  # type: ignore[arg-type]
             found.add(framework)
         elif is_numeric_array(x):
-            found.add("numpy")  # as for an HDF5 dataset
+            found.add(_SOURCE_ONLY)
         return NATIVE
 
     flatten((args, kwargs), take)
@@ -63,7 +65,7 @@ class _Dispatcher:
         found = _frameworks_in(args, kwargs)
         if found <= {self._inside}:
             return self._own.fn(*args, **kwargs)
-        outer, *others = sorted(found - {"numpy"}) or ["numpy"]
+        outer, *others = sorted(found - {"numpy", _SOURCE_ONLY}) or ["numpy"]
         if others:
             message = (
                 f"{self._own.name} got tensors of {' and '.join([outer, *others])}, so there is "
@@ -71,7 +73,7 @@ class _Dispatcher:
             )
             fix = "convert the arguments to one framework, or name the caller by outer= in sw.wrap"
             raise refusal("option", message, fix)
-        if outer == self._inside:  # with NumPy arrays beside
+        if outer == self._inside:  # with other arrays beside
             call, arrays = begin(self._own, (), args, kwargs)
             return call.bind([convert(x, outer) for x in arrays])()
         return (self._bridges.get(outer) or self._new_bridge(outer))(*args, **kwargs)

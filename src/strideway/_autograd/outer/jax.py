@@ -8,6 +8,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import jax
@@ -22,6 +23,7 @@ from ..calls import GraphCache, Inner, Op
 from ..errors import unsupported
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Record, derivatives, replaced
+from ..structure import TENSOR
 from . import jax_callbacks, jax_checkpoint
 
 try:
@@ -87,6 +89,23 @@ def _avals(*inputs: Any, op: Op) -> list[Any]:
     return [jax.core.ShapedArray(shape, _canonical(dtype)) for shape, dtype in specs]
 
 
+def _must_run(op: Op) -> bool:
+    """A traced call has given its caller the plain values of the run on made-up inputs. Only a
+    real run can show that they are constants, so it must not be dropped as unused."""
+    return not derivatives(op.steps) and op.call.has_plain_results
+
+
+def _abstract_eval(*inputs: Any, op: Op) -> tuple[list[Any], Any]:
+    avals = _avals(*inputs, op=op)
+    return avals, _callback_effects() if _must_run(op) else frozenset()
+
+
+@cache
+def _callback_effects() -> Any:
+    """Those of `jax.debug.callback`, which every transformation allows."""
+    return jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects
+
+
 def _warn_of_narrowing(name: str, specs: list[Spec]) -> None:
     for spec in specs:
         if spec.is_differentiable and _canonical(spec.dtype) != spec.dtype:
@@ -124,6 +143,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: Op) -> tuple[An
     else:
         results = primitive.bind(*primals, op=Op(op.call, op.steps))
 
+    if wrt and checked and op.call.result is not TENSOR:
+        op.call.warn_of_floats()
     of, answers = _inexact(results), [_zero_tangent(x) for x in results]
     if wrt and of:
         first = [_constant(results[index]) for index in of] if checked else []
@@ -183,11 +204,13 @@ def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, op: Op) -> tupl
 def _lower(context: Any, *operands: Any, op: Op) -> Any:
     op.call.inner.check(op.steps)
     callback = jax_callbacks.callback_for(op, context.avals_out, context.module_context)
+    if _must_run(op):
+        callback = jax_callbacks.kept_alive(op, callback, context.avals_out)
     return mlir.lower_fun(callback, multiple_results=True)(context, *operands)
 
 
 primitive.def_impl(_run)
-primitive.def_abstract_eval(_avals)
+primitive.def_effectful_abstract_eval(_abstract_eval)
 ad.primitive_jvps[primitive] = _jvp
 ad.primitive_transposes[primitive] = _transpose
 batching.primitive_batchers[primitive] = _batch

@@ -56,3 +56,17 @@ def callback_for(op: Op, avals: Sequence[Any], module: Any) -> Callable[..., Any
         callback: Callable[..., Any] = buffer_callback(fill, shapes, has_side_effect=True)
         return callback
     return partial(jax.pure_callback, partial(_return_arrays, op, shapes), shapes)
+
+
+def kept_alive(op: Op, callback: Callable[..., Any], avals: Sequence[Any]) -> Callable[..., Any]:
+    """XLA drops a callback whose results nothing reads, and never a debugging one."""
+
+    def run(*inputs: Any) -> Any:
+        if not any(aval.size for aval in avals):
+            jax.debug.callback(partial(_return_arrays, op, avals), *inputs)
+            return [jax.numpy.zeros(aval.shape, aval.dtype) for aval in avals]
+        results = callback(*inputs)
+        jax.debug.callback(lambda *_: None, *[x.ravel()[:1] for x in results])
+        return results
+
+    return run

@@ -32,6 +32,8 @@ def _save(ctx: Any, op: Op, inputs: Sequence[Any], results: Sequence[Any]) -> Se
     # A compiled graph has one call for all of its runs, and so only a model's latest weights.
     is_fixed = op.call.traced and (op.call.inner.model is None or not is_being_traced(inputs))
     might_not_repeat = not is_fixed and op.call.inner.differentiates
+    if not op.call.traced and any(ctx.needs_input_grad) and not derivatives(op.steps):
+        op.call.warn_of_floats()
     if might_not_repeat and any(ctx.needs_input_grad) and not derivatives(op.steps):
         # Copies, since the caller may write to its own.
         inputs = [*inputs, *[clone(x.detach(), clones.SAVED) for x in results]]
