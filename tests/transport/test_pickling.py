@@ -176,7 +176,7 @@ def test_the_committed_sample_opens():
 @pytest.mark.parametrize(
     ("changes", "says"),
     [
-        ({"version": 2}, "version 2, newer than.*\n.*pip install -U"),
+        ({"version": 2}, "version 2, newer than.*\n.*install a newer"),
         ({"version": 2, "extra": None}, "version 2, newer than"),
         ({"version": 0}, "damaged: it has version 0"),
         ({"extra": None}, "5 fields"),
