@@ -9,7 +9,7 @@ from support import jax, jnp, torch
 
 class Habit(NamedTuple):
     step: Callable
-    is_linear: bool = True  # its backward pass is, without which it has no second order
+    has_second_order: bool = True  # a backward pass that is not linear has none
     refuses: Callable = lambda stack: False
 
 
@@ -119,7 +119,8 @@ def in_torch():
         "hook on w": Habit(lambda x, w: _hooked(w, lambda g: g.flip(0)).sin() * x),
         "clipping hook": Habit(lambda x, w: _hooked(w, lambda g: g.clamp(-0.3, 0.3)) * x, False),
         "masking hook": Habit(lambda x, w: _hooked(x, torch.relu) * w, False),
-        "module hook": Habit(lambda x, w: watched(x * w)),
+        # In PyTorch itself, adding 0 * y to a first derivative changes this one's second.
+        "module hook": Habit(lambda x, w: watched(x * w), False),
         "no_grad": Habit(_no_grad),
         "detach": Habit(lambda x, w: x * (x * w).detach() + w),
         "data": Habit(_through_data),

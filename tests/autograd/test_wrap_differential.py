@@ -125,7 +125,7 @@ def draw_program(seed, known):
         for name in draw.choices(names, k=draw.choice([1, 2, 2, 3, 3, 3]))
     ]
     is_first_order = habits.order([each.name for each in stack]) < 2
-    allowed = [name for name, habit in known.items() if habit.is_linear or is_first_order]
+    allowed = [name for name, habit in known.items() if habit.has_second_order or is_first_order]
     steps = draw.choices(allowed, k=draw.choice([1, 1, 2, 3]))
     depths = [sum(t.name == "vmap" and t.axes[i] == 0 for t in stack) for i in range(2)]
     numbers = np.random.default_rng(seed)
