@@ -39,7 +39,10 @@ def load(
 def save(
     tree: Any, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Writes a tree of tensors as a safetensors file that every framework can load without a copy.
+    """Writes a tree of tensors as a safetensors file, aligned so that loading seldom copies.
+
+    NumPy, PyTorch and Warp can share every tensor of the file. JAX and TensorFlow can share each
+    one whose size is a multiple of 64 bytes, and may get a copy of the others.
 
     The leaves may be of any framework, layout and device, and each is named by its path. A leaf
     that cannot be saved raises before anything is written. The file is replaced atomically, so a
