@@ -181,6 +181,12 @@ def test_a_custom_backward_sees_each_row_of_a_vmap_by_itself():
     close(torch.autograd.grad(torch.vmap(f, (0, None))(rows, w).sum(), w)[0], torch.full((3,), 1.2))
 
 
+def test_the_gradient_of_a_vmap_that_branches_on_a_shared_input():
+    f, w = wrap(lambda x, w: x * branching(w)), torch.ones(3, requires_grad=True)
+    torch.vmap(f, (0, None))(torch.ones(2, 3), w).sum().backward()
+    assert w.grad.tolist() == [6, 6, 6]
+
+
 def test_a_random_key_is_an_argument_like_any_other():
     traces = []
 

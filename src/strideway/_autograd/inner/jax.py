@@ -83,7 +83,14 @@ def _batched(function: Flat, step: Batch, must_broadcast: Callable[[], bool] | N
         for index, x in enumerate(inputs if must_broadcast and must_broadcast() else ()):
             if axes[index] is None and jnp.issubdtype(x.dtype, jnp.inexact):
                 arguments[index], axes[index] = jnp.broadcast_to(x, (step.size, *x.shape)), 0
-        return jax.vmap(function, (None, *axes), axis_size=step.size)(native, *arguments)
+        try:
+            return jax.vmap(function, (None, *axes), axis_size=step.size)(native, *arguments)
+        except _NEEDS_VALUES:
+            if axes.count(0) == sum(step.mapped):
+                raise
+        # It branches on a shared input, whose value the broadcast has hidden.
+        rows = [function(native, *step.row(inputs, index)) for index in range(step.size)]
+        return jax.tree_util.tree_map(lambda *column: jnp.stack(column), *rows)
 
     return batched
 
