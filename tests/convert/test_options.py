@@ -217,7 +217,7 @@ def test_complex_to_real():
 @each("target")
 def test_a_device_that_the_target_lacks_is_refused_clearly(target):
     assert_refused(ramp(4), target, "target-device", "no tensors on 'rocm'", device="rocm:0")
-    assert_refused(ramp(4), target, "stream", "not a CUDA streams", stream=1)
+    assert_refused(ramp(4), target, "stream", "no CUDA streams", stream=1)
     producer = Producer(ramp(4), device_type=7, data=8)
     assert_refused(producer, target, "device", "vulkan")
     assert_refused(producer.capsule(), target, "device", "vulkan")

@@ -160,6 +160,8 @@ def test_each_python_allocation_fails_in_turn():
                     call()
                 except (MemoryError, sw.ConversionError):
                     failures += 1
+                except RuntimeError as error:  # how Python 3.10's importer says so
+                    assert "allocate lock" in str(error)
                 finally:
                     _testcapi.remove_mem_hooks()
                 gc.collect(1)
