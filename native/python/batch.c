@@ -18,8 +18,9 @@ typedef struct {
 static int leaf_request(Batch *self, Request *request) {
     *request = self->request;
     if (!request->dtypes_by_path) return 0;
-    PyObject *dtype =
-        PyObject_CallMethod(request->dtypes_by_path, "of", "N", walk_path(&self->walk));
+    PyObject *path = walk_path(&self->walk);
+    PyObject *dtype = path ? PyObject_CallMethod(request->dtypes_by_path, "of", "O", path) : NULL;
+    Py_XDECREF(path);
     request->dtype = dtype == Py_None ? NULL : dtype;
     Py_XDECREF(dtype); // `dtypes_by_path` keeps it
     return dtype ? 0 : -1;
@@ -27,7 +28,7 @@ static int leaf_request(Batch *self, Request *request) {
 
 // Hands a pending failure to the hook `name`, which may make a result of it.
 static PyObject *recover(Batch *self, const char *name, PyObject *x) {
-    return failure_pending() ? CALL_HOOK(name, "OON", self, x, PyErr_GetRaisedException()) : NULL;
+    return failure_pending() ? call_hook(name, "OON", self, x, PyErr_GetRaisedException()) : NULL;
 }
 
 static PyObject *convert_leaf(Walk *walk, PyObject *x, Reader *reader) {
@@ -78,7 +79,7 @@ static PyObject *explain_leaf(Walk *walk, PyObject *x, Reader *reader) {
     Conversion conversion;
     if (leaf_request(self, &request) < 0) return NULL;
     const PlanStatus planned = conversion_plan(&conversion, x, reader, &request);
-    PyObject *plan = planned == PLAN_ALREADY_THERE ? CALL_HOOK("plan_of_same", NULL) : NULL;
+    PyObject *plan = planned == PLAN_ALREADY_THERE ? call_hook("plan_of_same", NULL) : NULL;
     if (planned == PLAN_READY) {
         plan = plan_of(self, &conversion, x, reader, request.dtype);
         conversion_end(&conversion, false);
@@ -114,12 +115,12 @@ static void batch_end(Batch *self) {
 }
 
 static PyObject *batch_run(Batch *self, PyObject *x) {
-    PyObject *is_tree = is_plain_container(x) ? Py_NewRef(Py_True) : CALL_HOOK("is_tree", "(O)", x);
+    PyObject *is_tree = is_plain_container(x) ? Py_NewRef(Py_True) : call_hook("is_tree", "(O)", x);
     if (!is_tree) return NULL;
     self->request.in_tree = is_tree == Py_True;
     Py_DECREF(is_tree);
     PyObject *result =
-        self->request.in_tree ? walk_tree(&self->walk, x) : CALL_HOOK("visit_alone", "OO", self, x);
+        self->request.in_tree ? walk_tree(&self->walk, x) : call_hook("visit_alone", "OO", self, x);
     if (!result || !self->request.dtypes_by_path) return result;
     PyObject *checked = PyObject_CallMethod(self->request.dtypes_by_path, "check_all_used", NULL);
     if (!checked) Py_CLEAR(result);
@@ -132,7 +133,7 @@ static PyObject *convert_by_batch(PyObject *x, const Request *request) {
     if (!self) return NULL;
     PyObject *result = batch_run(self, x);
     if (result && self->walk.skipped) {
-        PyObject *warned = CALL_HOOK("warn_unconverted", "(O)", self->walk.skipped);
+        PyObject *warned = call_hook("warn_unconverted", "(O)", self->walk.skipped);
         if (!warned) Py_CLEAR(result);
         Py_XDECREF(warned);
     }
@@ -157,7 +158,7 @@ PyObject *explain_any(PyObject *x, const Request *request) {
     Batch *self = batch_new(request, false);
     if (!self) return NULL;
     PyObject *result = batch_run(self, x);
-    if (result) Py_SETREF(result, CALL_HOOK("explained", "OO", self, result));
+    if (result) Py_SETREF(result, call_hook("explained", "OO", self, result));
     batch_end(self);
     return result;
 }

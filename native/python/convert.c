@@ -128,7 +128,7 @@ static int report_copy(const Conversion *conversion) {
     const Route *route = conversion->route;
     if (!route->warns && !(route->is_copy && settings.watching)) return 0;
     PyObject *reported =
-        CALL_HOOK("copied", "(N)", planned_tensor(route->decision, &conversion->source.view));
+        call_hook("copied", "(N)", planned_tensor(route->decision, &conversion->source.view));
     Py_XDECREF(reported);
     return reported ? 0 : -1;
 }
@@ -180,7 +180,7 @@ static int wait_for_device(Conversion *conversion) {
     const int device = source->view.device.device_id;
     const bool stays = !conversion->route->copier;
     PyObject *stream = stays ? stream_of_result(conversion, device, NULL) : PyLong_FromLong(0);
-    source->stream = CALL_HOOK("wait_for_device", "iN", device, stream);
+    source->stream = call_hook("wait_for_device", "iN", device, stream);
     source->marks &= ~(unsigned)MARK_NO_STREAM;
     return source->stream ? 0 : -1;
 }
@@ -217,7 +217,7 @@ PyObject *conversion_run(Conversion *conversion, PyObject *x) {
     const Route *route = conversion->route;
     if (route->step == STEP_REFUSE)
         return raise_returned(
-            CALL_HOOK("refused", "(N)", planned_tensor(route->decision, &conversion->source.view)));
+            call_hook("refused", "(N)", planned_tensor(route->decision, &conversion->source.view)));
     if (route->step == STEP_RETURN && !conversion->stream) return Py_NewRef(x);
     if (conversion->source.marks & MARK_NO_STREAM && wait_for_device(conversion) < 0) return NULL;
     if (route->step == STEP_RETURN) return give_back(conversion, x);

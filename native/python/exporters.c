@@ -19,7 +19,7 @@ int exporter_is_immutable(uintptr_t deleter) {
     bool is_immutable = false;
     if (dladdr((void *)deleter, &library) && library.dli_fname) {
         PyObject *answer =
-            CALL_HOOK("is_immutable_library", "N", PyUnicode_DecodeFSDefault(library.dli_fname));
+            call_hook("is_immutable_library", "N", PyUnicode_DecodeFSDefault(library.dli_fname));
         if (!answer) return -1;
         is_immutable = answer == Py_True;
         Py_DECREF(answer);

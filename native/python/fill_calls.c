@@ -25,8 +25,8 @@ static PyObject *fill(PyObject *module, PyObject *const *arguments, Py_ssize_t c
     PyObject *written = stream == Py_None ? copy_directly(destination, source) : Py_NewRef(Py_None);
     if (!written) return NULL;
     Py_SETREF(written, written == Py_None
-                           ? CALL_HOOK("copy_tree_into", "OOO", destination, source, stream)
-                           : CALL_HOOK("note_writes", "(O)", written));
+                           ? call_hook("copy_tree_into", "OOO", destination, source, stream)
+                           : call_hook("note_writes", "(O)", written));
     return written;
 }
 

@@ -4,6 +4,19 @@ enum { CACHE_LIMIT = 1024 };
 
 PyObject *hooks;
 
+PyObject *call_hook(const char *name, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    PyObject *arguments = Py_VaBuildValue(format ? format : "()", values);
+    va_end(values);
+    if (arguments && !PyTuple_Check(arguments)) Py_SETREF(arguments, PyTuple_Pack(1, arguments));
+    PyObject *hook = arguments ? PyObject_GetAttrString(hooks, name) : NULL;
+    PyObject *result = hook ? PyObject_Call(hook, arguments, NULL) : NULL;
+    Py_XDECREF(hook);
+    Py_XDECREF(arguments);
+    return result;
+}
+
 PyObject *call_hook_with_keywords(const char *name, PyObject *keywords) {
     PyObject *hook = keywords ? PyObject_GetAttrString(hooks, name) : NULL;
     PyObject *result = hook ? PyObject_VectorcallDict(hook, NULL, 0, keywords) : NULL;
@@ -23,7 +36,7 @@ bool failure_pending(void) {
         return false;
     // A signal handler is Python code, so an exception with no traceback is none of its.
     PyObject *error = PyErr_GetRaisedException(), *traceback = PyException_GetTraceback(error);
-    PyObject *interrupt = traceback ? CALL_HOOK("is_interrupt", "(O)", error) : Py_NewRef(Py_False);
+    PyObject *interrupt = traceback ? call_hook("is_interrupt", "(O)", error) : Py_NewRef(Py_False);
     const bool is_failure = interrupt == Py_False;
     Py_XDECREF(traceback);
     if (interrupt)
@@ -36,11 +49,11 @@ bool failure_pending(void) {
 
 PyObject *reword_failure(const char *name, PyObject *subject) {
     if (!failure_pending()) return NULL;
-    return raise_returned(CALL_HOOK(name, "ON", subject, PyErr_GetRaisedException()));
+    return raise_returned(call_hook(name, "ON", subject, PyErr_GetRaisedException()));
 }
 
 int raise_error(const sw_error *error) {
-    raise_returned(CALL_HOOK("failed", "iy", error->code, error->message));
+    raise_returned(call_hook("failed", "iy", error->code, error->message));
     return -1;
 }
 
@@ -54,7 +67,7 @@ PyObject *cache_add(PyObject *cache, PyObject *key, PyObject *value) {
 PyObject *look_up(PyObject *cache, PyObject *key, const char *name) {
     PyObject *value;
     if (PyDict_GetItemRef(cache, key, &value)) return value;
-    return cache_add(cache, key, CALL_HOOK(name, "(O)", key));
+    return cache_add(cache, key, call_hook(name, "(O)", key));
 }
 
 PyObject *tuple_of_extents(const int64_t *extents, int count) {

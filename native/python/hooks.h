@@ -7,7 +7,8 @@
 
 extern PyObject *hooks;
 
-#define CALL_HOOK(name, ...) PyObject_CallMethod(hooks, name, __VA_ARGS__)
+// As PyObject_CallMethod, which would leak an "N" argument if it failed to find the hook.
+PyObject *call_hook(const char *name, const char *format, ...);
 
 // For a hook that takes many values. It consumes `keywords`, a dict, which may be NULL on failure.
 PyObject *call_hook_with_keywords(const char *name, PyObject *keywords);

@@ -26,7 +26,7 @@ static int run_job(sw_copy_job *job, PyObject *const *decisions, Py_ssize_t *fai
     if (status == SW_COPY_NO_MEMORY)
         PyErr_NoMemory();
     else
-        raise_returned(CALL_HOOK("overflowed", "ON", decisions[job->failed], offender_of(job)));
+        raise_returned(call_hook("overflowed", "ON", decisions[job->failed], offender_of(job)));
     return -1;
 }
 

@@ -39,7 +39,7 @@ int read_ndarray(Source *source, PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
     const unsigned number = (unsigned)PyArray_TYPE(array), flags = (unsigned)PyArray_FLAGS(array);
     if (number >= TYPE_NUMBERS || !dtype_by_number[number]) {
-        raise_returned(CALL_HOOK("unknown_dtype", "N",
+        raise_returned(call_hook("unknown_dtype", "N",
                                  PyUnicode_FromFormat("dtype %S", PyArray_DESCR(array))));
         return -1;
     }

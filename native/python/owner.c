@@ -42,7 +42,7 @@ Owner *owner_allocate(sw_view *view, size_t alignment, bool zeroed) {
     if (!has_size || !sw_block_allocate(&owner->block, sw_view_nbytes(view), alignment, zeroed)) {
         Py_DECREF(owner);
         raise_returned(
-            CALL_HOOK("too_large", "Ni", tuple_of_extents(view->shape, view->ndim), view->dtype));
+            call_hook("too_large", "Ni", tuple_of_extents(view->shape, view->ndim), view->dtype));
         return NULL;
     }
     owner->holds = HOLDS_BLOCK;

@@ -29,7 +29,7 @@ static int read_format(Source *source, const Py_buffer *buffer) {
     source->view.dtype = dtype_of(format + has_order, buffer->itemsize);
     if ((PY_LITTLE_ENDIAN ? big : little) && buffer->itemsize > 1) source->marks |= SW_BYTE_SWAP;
     if (source->view.dtype != SW_DTYPE_COUNT) return 0;
-    raise_returned(CALL_HOOK(
+    raise_returned(call_hook(
         "unknown_dtype", "N",
         PyUnicode_FromFormat("buffer format '%s' with %zd-byte items", format, buffer->itemsize)));
     return -1;

@@ -61,7 +61,7 @@ static int claim_or_raise(Source *source, PyObject *capsule) {
     if (!(source->owner = owner_new(NULL))) return -1;
     if (claim(source->owner, capsule)) return 0;
     const char *name = PyCapsule_GetName(capsule);
-    raise_returned(CALL_HOOK("bad_capsule", "y", name ? name : ""));
+    raise_returned(call_hook("bad_capsule", "y", name ? name : ""));
     return -1;
 }
 
@@ -130,11 +130,11 @@ Outcome read_dlpack_on_host(Source *source, PyObject *producer, bool is_legacy) 
     Outcome outcome = READ_REFUSED;
     const sw_dl_device *found = &source->view.device;
     if (!PyCapsule_CheckExact(capsule) || exchange_api_from(capsule))
-        raise_returned(CALL_HOOK("not_a_capsule", "OO", producer, capsule));
+        raise_returned(call_hook("not_a_capsule", "OO", producer, capsule));
     else if (read_produced_capsule(source, capsule, producer) < 0)
         outcome = READ_REFUSED;
     else if (found->device_type != SW_DL_CPU)
-        raise_returned(CALL_HOOK("misplaced", "O(ii)(ii)", producer, SW_DL_CPU, 0,
+        raise_returned(call_hook("misplaced", "O(ii)(ii)", producer, SW_DL_CPU, 0,
                                  found->device_type, found->device_id));
     else
         outcome = READ_DONE;

@@ -73,7 +73,7 @@ static Outcome read_in_python(PyObject *function, PyObject *object, Source *sour
                               const Request *request) {
     PyObject *tensor = PyObject_CallOneArg(function, object);
     if (tensor && !Py_IS_TYPE(tensor, &TensorType))
-        tensor = CALL_HOOK("export_for", "NOOO", tensor, request->target->adapter,
+        tensor = call_hook("export_for", "NOOO", tensor, request->target->adapter,
                            or_none(request->target->device), or_none(request->stream));
     if (!tensor) return READ_FAILED;
     const Outcome outcome = read_tensor(source, tensor);

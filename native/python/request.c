@@ -22,7 +22,7 @@ static int parse_choice(PyObject *const *values, int parameter, Choice *choice) 
     PyObject *value = values[parameter];
     *choice = !value ? UNSET : value == Py_True ? YES : NO;
     if (!value || PyBool_Check(value)) return 0;
-    PyObject *flag = CALL_HOOK("find_flag", "OO", signature.names[parameter], value);
+    PyObject *flag = call_hook("find_flag", "OO", signature.names[parameter], value);
     if (!flag) return -1;
     *choice = flag == Py_True ? YES : NO;
     Py_DECREF(flag);
@@ -31,12 +31,12 @@ static int parse_choice(PyObject *const *values, int parameter, Choice *choice) 
 
 static int find_dtype(Request *request, PyObject *dtype) {
     if (PyDict_Check(dtype))
-        return (request->dtypes_by_path = CALL_HOOK("DTypeByPath", "(O)", dtype)) ? 0 : -1;
+        return (request->dtypes_by_path = call_hook("DTypeByPath", "(O)", dtype)) ? 0 : -1;
     request->dtype = look_up(dtypes, dtype, "find_dtype");
     // It may not be hashable.
     if (!request->dtype && PyErr_ExceptionMatches(PyExc_TypeError) && failure_pending()) {
         PyErr_Clear();
-        request->dtype = CALL_HOOK("find_dtype", "(O)", dtype);
+        request->dtype = call_hook("find_dtype", "(O)", dtype);
     }
     return request->dtype ? 0 : -1;
 }
@@ -65,7 +65,7 @@ int request_parse(Request *request, PyObject **x, PyObject *const *arguments, Py
     request->contiguous = contiguous == YES;
     if (!(request->target = target_for(values[TO], values[DEVICE])) ||
         (values[DTYPE] && find_dtype(request, values[DTYPE]) < 0) ||
-        (values[STREAM] && !(request->stream = CALL_HOOK("find_stream", "(O)", values[STREAM]))) ||
+        (values[STREAM] && !(request->stream = call_hook("find_stream", "(O)", values[STREAM]))) ||
         read_setting(request) < 0) {
         request_clear(request);
         return -1;

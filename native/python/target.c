@@ -23,7 +23,7 @@ void targets_forget(void) {
 static Target *target_of_example(PyObject *example) {
     PyObject *type = (PyObject *)Py_TYPE(example), *known;
     if (PyDict_GetItemRef(examples, type, &known) == 0)
-        known = cache_add(examples, type, CALL_HOOK("memoise_example", "(O)", example));
+        known = cache_add(examples, type, call_hook("memoise_example", "(O)", example));
     return (Target *)recall(known, example);
 }
 
@@ -33,7 +33,7 @@ static Target *target_by_key(PyObject *key, PyObject *to, PyObject *device) {
     const int found = key ? PyDict_GetItemRef(targets, key, &target) : -1;
     if (found == 0 || (found < 0 && key && failure_pending())) { // the device is not hashable
         PyErr_Clear();
-        target = CALL_HOOK("find_target", "OO", to, or_none(device));
+        target = call_hook("find_target", "OO", to, or_none(device));
         if (found == 0 && target && ((Target *)target)->is_reusable)
             target = cache_add(targets, key, target);
     }
@@ -60,7 +60,7 @@ PyObject *target_place(const Target *target, PyObject *x) {
     if (PyDict_GetItemRef(target->places, type, &known) == 0)
         known = cache_add(
             target->places, type,
-            CALL_HOOK("memoise_place", "OOO", x, target->adapter, or_none(target->device)));
+            call_hook("memoise_place", "OOO", x, target->adapter, or_none(target->device)));
     return recall(known, x);
 }
 

@@ -93,7 +93,7 @@ PyObject *tensor_dlpack(Tensor *self, PyObject *arguments, PyObject *keywords) {
         return PyErr_Format(PyExc_BufferError, "copy=False, but the tensor is on a GPU");
 
     const bool copies = wants_copy || moves;
-    Tensor *tensor = (Tensor *)(copies ? CALL_HOOK("copy_of", "Oi", self, moves) : Py_NewRef(self));
+    Tensor *tensor = (Tensor *)(copies ? call_hook("copy_of", "Oi", self, moves) : Py_NewRef(self));
     if (!tensor) return NULL;
     Owner *owner = check_exportable(tensor, major >= 1) < 0 ? NULL : owner_for(tensor, stream);
     PyObject *capsule = owner ? export_capsule(&tensor->view, owner, major >= 1,

@@ -14,14 +14,14 @@ GETTER(shape, tuple_of_extents(self->view.shape, self->view.ndim))
 GETTER(strides, tuple_of_extents(self->view.strides, self->view.ndim))
 GETTER(dtype, PyUnicode_FromString(sw_dtypes[self->view.dtype].name))
 GETTER(device,
-       CALL_HOOK("device_name", "ii", self->view.device.device_type, self->view.device.device_id))
+       call_hook("device_name", "ii", self->view.device.device_type, self->view.device.device_id))
 GETTER(readonly, PyBool_FromLong(!access_allows_writes(self->access)))
 GETTER(nbytes, PyLong_FromLongLong(sw_view_nbytes(&self->view)))
-GETTER(array_interface, CALL_HOOK("array_interface", "(O)", self))
-GETTER(cuda_array_interface, CALL_HOOK("cuda_array_interface", "(O)", self))
+GETTER(array_interface, call_hook("array_interface", "(O)", self))
+GETTER(cuda_array_interface, call_hook("cuda_array_interface", "(O)", self))
 
 static PyObject *tensor_repr(PyObject *self) {
-    return CALL_HOOK("tensor_repr", "(O)", self);
+    return call_hook("tensor_repr", "(O)", self);
 }
 
 static PyObject *tensor_array(PyObject *self, PyObject *arguments, PyObject *keywords) {
@@ -29,7 +29,7 @@ static PyObject *tensor_array(PyObject *self, PyObject *arguments, PyObject *key
     PyObject *dtype = Py_None, *copy = Py_None;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|OO:__array__", names, &dtype, &copy))
         return NULL;
-    return CALL_HOOK("as_array", "OOO", self, dtype, copy);
+    return call_hook("as_array", "OOO", self, dtype, copy);
 }
 
 static PyObject *tensor_dlpack_device(PyObject *self, PyObject *Py_UNUSED(argument)) {
@@ -38,14 +38,14 @@ static PyObject *tensor_dlpack_device(PyObject *self, PyObject *Py_UNUSED(argume
 }
 
 static PyObject *tensor_reduce(PyObject *self, PyObject *protocol) {
-    return CALL_HOOK("reduce_tensor", "OO", self, protocol);
+    return call_hook("reduce_tensor", "OO", self, protocol);
 }
 
 // A pickle calls the class, so that it names nothing private.
 static PyObject *tensor_load(PyTypeObject *Py_UNUSED(type), PyObject *stored, PyObject *keywords) {
     if (keywords && PyDict_GET_SIZE(keywords))
         return PyErr_Format(PyExc_TypeError, "a Tensor comes from sw.view() or sw.convert()");
-    return CALL_HOOK("load_tensor", "(O)", stored);
+    return call_hook("load_tensor", "(O)", stored);
 }
 
 // The contiguity that a request for a buffer demands: 'C', 'F', 'A' for either, or 0.

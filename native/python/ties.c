@@ -147,7 +147,7 @@ static int weaken(Tie *tie) {
         return 0;
     }
     PyObject *holder =
-        CALL_HOOK("weak_holder", "(O)", owner && owner->object ? owner->object : tie->source);
+        call_hook("weak_holder", "(O)", owner && owner->object ? owner->object : tie->source);
     if (!holder) return -1;
     if (holder == Py_None) {
         Py_DECREF(holder);

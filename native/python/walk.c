@@ -37,7 +37,7 @@ static PyObject *child_path(Frame *frame) {
     if (!key) return PyUnicode_FromFormat("%U[%zd]", lead, frame->index);
     if (PyUnicode_CheckExact(key))
         return frame->parent ? PyUnicode_FromFormat("%U.%U", lead, key) : Py_NewRef(key);
-    PyObject *step = CALL_HOOK("path_step", "OO", key, frame->parent ? Py_False : Py_True);
+    PyObject *step = call_hook("path_step", "OO", key, frame->parent ? Py_False : Py_True);
     PyObject *path = step ? PyUnicode_Concat(lead, step) : NULL;
     Py_XDECREF(step);
     return path;
@@ -69,7 +69,7 @@ static int count_repeats(Walk *walk, PyObject *node, Py_ssize_t size) {
     if (added < 0) return -1;
     if (PySet_GET_SIZE(walk->seen) == known) walk->repeated_entries += size + 1;
     if (walk->repeated_entries <= FEW_ENTRIES) return 0;
-    PyObject *checked = CALL_HOOK("check_repeats", "Oi", walk->root, MAX_DEPTH);
+    PyObject *checked = call_hook("check_repeats", "Oi", walk->root, MAX_DEPTH);
     Py_XDECREF(checked);
     return checked ? 0 : -1;
 }
@@ -78,11 +78,11 @@ static int enter(Walk *walk, Frame *frame, PyObject *node, Py_ssize_t size) {
     *frame = (Frame){walk->frame, node, .depth = walk->frame ? walk->frame->depth + 1 : 1};
     for (const Frame *ancestor = walk->frame; ancestor; ancestor = ancestor->parent) {
         if (ancestor->node != node) continue;
-        raise_returned(CALL_HOOK("has_cycle", NULL));
+        raise_returned(call_hook("has_cycle", NULL));
         return -1;
     }
     if (frame->depth > MAX_DEPTH) {
-        raise_returned(CALL_HOOK("too_deep", "i", MAX_DEPTH));
+        raise_returned(call_hook("too_deep", "i", MAX_DEPTH));
         return -1;
     }
     if (count_repeats(walk, node, size) < 0) return -1;
@@ -157,7 +157,7 @@ static PyObject *visit(Walk *walk, PyObject *x) {
     if (!role) return NULL;
     PyObject *result = role == Py_True    ? visit_tensor(walk, x)
                        : role == Py_False ? Py_NewRef(walk->rebuilds ? x : Py_None)
-                                          : CALL_HOOK("visit", "OO", walk, x);
+                                          : call_hook("visit", "OO", walk, x);
     Py_DECREF(role);
     return result;
 }

@@ -52,7 +52,7 @@ PyObject *plan_side(const Tensor *tensor, Purpose purpose, Target *target, sw_dt
     PyObject *decision =
         route->step == STEP_REFUSE
             ? raise_returned(
-                  CALL_HOOK("refused", "(N)", planned_tensor(route->decision, &tensor->view)))
+                  call_hook("refused", "(N)", planned_tensor(route->decision, &tensor->view)))
             : Py_NewRef(route->decision);
     Py_DECREF(route);
     return decision;

@@ -180,12 +180,13 @@ def test_each_python_allocation_fails_in_turn():
             lambda x: sw.convert(x, "numpy", dtype="float16"),
             lambda x: sw.convert(x, "numpy", dtype="int8"),
             lambda x: sw.convert([x], "strideway"),
+            lambda x: sw.convert({"a": (x,)}, "numpy", dtype={"a": "int8"}),
             lambda x: sw.view(x).__dlpack__(copy=True),
             lambda x: sw.may_share_memory(x, b"a"),
         ]
         failures = 0
         for call in calls:
-            for successes in [10**6, *range(60)]:
+            for successes in [10**6, *range(100)]:
                 export = Export(np.full((3, 3), 300, "float32"))
                 capsule = export.capsule()
                 _testcapi.set_nomemory(successes, successes + 1)
