@@ -19,7 +19,8 @@ NATIVE_TESTS := tests/core tests/tensor tests/convert tests/inspect tests/memory
 	tests/transport/test_pickling.py \
 	tests/conformance/test_kit_builder.py --ignore tests/copy/cuda/test_cuda_adapters.py \
 	-k 'not test_explain'
-WIDE_TESTS := tests/convert/test_registry.py tests/conformance/test_kit_frameworks.py tests/frameworks \
+WIDE_TESTS := tests/convert/test_registry.py tests/fill/test_fill_frameworks.py \
+	tests/conformance/test_kit_frameworks.py tests/frameworks \
 	$(patsubst %,--ignore tests/frameworks/test_%.py,numpy torch jax warp reported_faults)
 QUICK_TESTS := tests/core tests/plan tests/convert tests/inspect tests/test_layering.py tests/test_public.py
 SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all

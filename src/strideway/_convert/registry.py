@@ -6,7 +6,6 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any, TypeVar
 
 from .. import _core
@@ -106,7 +105,6 @@ def named(word: str) -> Adapter | None:
     return added.get(word)
 
 
-@cache
 def for_namespace(namespace: Any) -> Adapter:
     """For a module that has `from_dlpack`."""
     from .._frameworks.array_api import ArrayApi, example_from
