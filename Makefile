@@ -171,11 +171,11 @@ clean:
 	micromamba create -q -y -p ./$(@D) -c conda-forge python-freethreading pip
 	touch $@
 
-# The python3 that comes with macOS is too old, and pip would blame a requirement.
 .venvs/cupy/unpacked: requirements/cupy.txt .venvs/test/created
 	.venvs/test/bin/python -m pip install -q --no-compile --no-deps --upgrade --target $(@D) -r $<
 	touch $@
 
+# The python3 that comes with macOS is too old, and pip would blame a requirement.
 .venvs/%/created:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit(sys.argv[1])' \
 		'Strideway needs Python 3.10 or newer: run make with PYTHON=python3.12, for example.'
