@@ -128,12 +128,13 @@ def test_a_lock_is_free_in_the_child_unless_the_forking_thread_holds_it():
 @needs("torch")
 def test_while_a_first_conversion_imports_the_framework():
     code = """
-        def convert():
+        def compute():
             assert sw.convert(np.ones(3), "torch").sum() == 3
 
-        threading.Thread(target=convert).start()
+        # This thread only converts: a fork inside its first `sum` would hang in PyTorch's own code.
+        threading.Thread(target=sw.convert, args=(np.ones(3), "torch")).start()
         while "torch" not in sys.modules:
             time.sleep(0.001)
-        in_a_fork(convert)
+        in_a_fork(compute)
     """
     in_child(code, prelude=PRELUDE + FORKING)
