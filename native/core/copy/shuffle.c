@@ -29,7 +29,7 @@ static bool cover(sw_shuffle *shuffle, const int64_t *sources, int bytes, bool f
     return true;
 }
 
-bool sw_shuffle_prepare(sw_shuffle *shuffle, const sw_cell *cell, int64_t stride) {
+static bool design(sw_shuffle *shuffle, const sw_cell *cell, int64_t stride) {
     const int64_t step = sw_magnitude(stride);
     if (cell->size > SW_WINDOW || step == 0 || step > SW_WINDOW * SW_MAX_WINDOWS) return false;
     shuffle->cells = SW_WINDOW / (int)cell->size;
@@ -51,4 +51,21 @@ bool sw_shuffle_prepare(sw_shuffle *shuffle, const sw_cell *cell, int64_t stride
                        memchr(shuffle->masks[0], stride > 0 ? SW_WINDOW - 1 : 0, SW_WINDOW);
     shuffle->margin = shuffle->cells + (exact ? 0 : (SW_WINDOW + (int)step - 2) / (int)step);
     return true;
+}
+
+// Designing the masks takes a quarter of a 4 KiB copy's time, and a loop's copies share a layout.
+bool sw_shuffle_prepare(sw_shuffle *shuffle, const sw_cell *cell, int64_t stride) {
+    static _Thread_local struct {
+        sw_cell cell; // no cell is empty, so the initial zeros match none
+        int64_t stride;
+        bool pays;
+        sw_shuffle shuffle;
+    } last;
+    if (last.stride != stride || memcmp(&last.cell, cell, sizeof *cell)) {
+        last.cell = *cell;
+        last.stride = stride;
+        last.pays = design(&last.shuffle, cell, stride);
+    }
+    *shuffle = last.shuffle;
+    return last.pays;
 }
