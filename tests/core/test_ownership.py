@@ -172,7 +172,7 @@ def test_each_native_allocation_fails_in_turn(target):
 def test_each_python_allocation_fails_in_turn():
     pytest.importorskip("_testcapi")
     in_child("""
-        import _testcapi
+        from support.allocations import fails_after
         from support.dlpack import Export
 
         calls = [
@@ -189,13 +189,7 @@ def test_each_python_allocation_fails_in_turn():
             for successes in [10**6, *range(100)]:
                 export = Export(np.full((3, 3), 300, "float32"))
                 capsule = export.capsule()
-                _testcapi.set_nomemory(successes, successes + 1)
-                try:
-                    call(capsule)
-                except (MemoryError, sw.ConversionError):
-                    failures += 1
-                finally:
-                    _testcapi.remove_mem_hooks()
+                failures += fails_after(successes, call, capsule)
                 del capsule
                 gc.collect(1)
                 assert export.deleted == 1, (calls.index(call), successes)

@@ -93,7 +93,7 @@ def test_each_allocation_of_a_handover_fails_in_turn(name, dtype):
 def test_each_python_allocation_fails_in_turn():
     pytest.importorskip("_testcapi")
     in_child("""
-        import _testcapi
+        from support.allocations import fails_after
         from strideway import _core
         from strideway._adapter.adapter import Adapter
         from strideway._adapter.backend import FixedBackend, Handover
@@ -155,15 +155,7 @@ def test_each_python_allocation_fails_in_turn():
             for is_cold, successes in tries:
                 if is_cold:
                     _core.forget_lookups()
-                _testcapi.set_nomemory(successes, successes + 1)
-                try:
-                    call()
-                except (MemoryError, sw.ConversionError):
-                    failures += 1
-                except RuntimeError as error:  # how Python 3.10's importer says so
-                    assert "allocate lock" in str(error)
-                finally:
-                    _testcapi.remove_mem_hooks()
+                failures += fails_after(successes, call)
                 gc.collect(1)
                 assert counts() == before, (calls.index(call), is_cold, successes)
                 call()
