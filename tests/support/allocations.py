@@ -8,6 +8,8 @@ import strideway as sw
 
 def fails_after(successes, call, *arguments):
     """Whether `call` raises when the allocation that follows `successes` good ones fails."""
+    # Python makes this frame's object as an error passes, and drops the error if that fails.
+    sys._getframe()
     _testcapi.set_nomemory(successes, successes + 1)
     try:
         call(*arguments)
