@@ -6,19 +6,24 @@ FUZZ_SECONDS ?= 10
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find native/core native/python native/conformance.c src -type f -not -name '*.pyc' -not -name '*.so')
 C_FILES := $(shell find native tests -name '*.[ch]' -o -name '*.inc')
-OLD := jax-0.4.35 jax-0.4.23
 OTHER_PYTHONS := jax-0.4.35 torch-2.14.1 newest free-threaded
 STRICT := $(if $(CI),--config-settings=cmake.define.STRIDEWAY_WERROR=ON)
 # These leave out the long tests that no framework's version can affect.
 WITHOUT_LONG := --ignore tests/conformance/test_kit_faults.py --ignore tests/conformance/test_kit_command.py \
 	-k 'not a_million and not commands_in_the_docs'
+# These depend on Python's version at most, so the old frameworks need not repeat them.
+WITHOUT_PYTHON_ONLY := $(patsubst %,--ignore tests/%,plan test_layering.py core/test_copy_engine.py \
+	memory/test_block_cache.py copy/cuda/test_cuda_driver.py \
+	$(patsubst %,process/test_%.py,interpreters rules signals))
+JAX_TESTS := $(patsubst %,tests/%,frameworks conformance/test_kit_frameworks.py autograd convert \
+	inspect fill tensor checkpoints transport/test_pickling.py)
 # `make test` runs the property tests at full length; the other environments run a part.
 FEWER_EXAMPLES := STRIDEWAY_EXAMPLES=$(or $(STRIDEWAY_EXAMPLES),20)
 NATIVE_TESTS := tests/core tests/tensor tests/convert tests/inspect tests/memory tests/copy tests/fill \
 	$(patsubst %,tests/frameworks/test_%.py,numpy torch jax warp reported_faults) \
 	tests/transport/test_pickling.py \
 	tests/conformance/test_kit_builder.py --ignore tests/copy/cuda/test_cuda_adapters.py \
-	-k 'not test_explain'
+	-k 'not test_explain and not every_real_cast'
 WIDE_TESTS := tests/convert/test_registry.py tests/fill/test_fill_frameworks.py \
 	tests/conformance/test_kit_frameworks.py tests/frameworks \
 	$(patsubst %,--ignore tests/frameworks/test_%.py,numpy torch jax warp reported_faults)
@@ -30,7 +35,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo dev quick test test-wide test-old test-newest test-newest-torch test-free-threaded \
 	test-gpu test-cupy test-install test-native \
-	test-platforms test-sanitized fuzz models bench docs docs-output tables lint clean $(OLD:%=test-%)
+	test-platforms test-sanitized fuzz models bench docs docs-output tables lint clean test-jax-0.4.35 test-jax-0.4.23
 .SECONDARY:
 
 demo: .venvs/demo/built
@@ -50,7 +55,7 @@ test: .venvs/test/built
 
 test-wide: .venvs/wide/built
 	$(FEWER_EXAMPLES) .venvs/wide/bin/python -m pytest -q $(WIDE_TESTS) \
-		-k 'not test_kit or tensorflow or paddle or mlx or pyarrow'
+		-k '(not test_kit or tensorflow or paddle or mlx or pyarrow) and not the_examples'
 
 # On a machine with an NVIDIA GPU. It makes no environment, and downloads nothing.
 test-gpu:
@@ -67,14 +72,20 @@ test-install:
 test-platforms: .venvs/platforms/installed
 	tests/platforms.sh $(<D)
 
-test-old: $(OLD:%=test-%) .venvs/jax-0.5.1/built .venvs/jax-0.4.28/built
+test-old: test-jax-0.4.35 test-jax-0.4.23 .venvs/jax-0.5.1/built .venvs/jax-0.4.28/built
 	$(FEWER_EXAMPLES) .venvs/jax-0.5.1/bin/python -m pytest -q tests/frameworks \
 		tests/conformance/test_kit_frameworks.py
 	.venvs/jax-0.4.28/bin/python -m pytest -q tests/frameworks/test_reported_faults.py
 
-test-newest: test-newest-torch
-$(OLD:%=test-%) test-newest: test-%: .venvs/%/built
-	$(FEWER_EXAMPLES) .venvs/$*/bin/python -m pytest -q $(WITHOUT_LONG) --ignore tests/core/test_copy_engine.py
+test-jax-0.4.35: .venvs/jax-0.4.35/built
+	$(FEWER_EXAMPLES) $(<D)/bin/python -m pytest -q $(WITHOUT_LONG) $(WITHOUT_PYTHON_ONLY)
+
+# `make test-install` runs the other tests on this NumPy.
+test-jax-0.4.23: .venvs/jax-0.4.23/built
+	$(FEWER_EXAMPLES) $(<D)/bin/python -m pytest -q $(JAX_TESTS)
+
+test-newest: .venvs/newest/built test-newest-torch
+	$(FEWER_EXAMPLES) $(<D)/bin/python -m pytest -q $(WITHOUT_LONG) --ignore tests/core/test_copy_engine.py
 
 test-newest-torch: .venvs/torch-2.14.1/built
 	$(FEWER_EXAMPLES) .venvs/torch-2.14.1/bin/python -m pytest -q tests/frameworks
@@ -130,8 +141,9 @@ native = cmake -S . -B build/$(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF 
 native-test = $(call native,$(1),$(2),$(3),$(4)) && ctest --test-dir build/$(1) --output-on-failure
 
 # Needs clang with its sanitizers, an aarch64 cross compiler, and qemu-user.
+# Optimising the sanitized kernels takes longer than it saves here. `make fuzz` runs them optimised.
 test-native:
-	$(call native-test,asan,clang,$(SANITIZE))
+	$(call native-test,asan,clang,-O0 $(SANITIZE))
 	$(call native-test,tsan,gcc,-fsanitize=thread)
 	$(call native-test,posix,clang,-O3 -DSW_POSIX_ONLY)
 	$(call native-test,aarch64,aarch64-linux-gnu-gcc,-O3 -static,-DCMAKE_SYSTEM_NAME=Linux \

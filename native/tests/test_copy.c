@@ -9,7 +9,12 @@
 #include "permutation.h"
 #include "scenario.h"
 
+// ThreadSanitizer runs these many times slower, and a race needs threads more than new shapes.
+#ifdef __SANITIZE_THREAD__
+enum { SCENARIOS = 4000, PERMUTATIONS = 24, RUN = 16 };
+#else
 enum { SCENARIOS = 10000, PERMUTATIONS = 200, RUN = 16 };
+#endif
 
 // Noise nearly always overflows a narrow float, so these are tried around every float16.
 static void check_rounding(const sw_kernels *kernels, sw_dtype dtype) {
