@@ -43,6 +43,15 @@ def test_paddles_gradients_and_sparse_tensors(paddle):
     assert_refused(paddle.eye(2).to_sparse_coo(2), "numpy", "not-dense", "to_dense")
 
 
+def test_a_paddle_tensor_without_dense_values_is_refused_after_a_plain_one(paddle):
+    with paddle.LazyGuard():
+        lazy = paddle.nn.Linear(2, 2).weight
+    sparse = paddle.eye(2).to_sparse_coo(2)
+    assert sw.convert(paddle.eye(2), "numpy").tolist() == [[1, 0], [0, 1]]
+    assert_refused(lazy, "numpy", "no-storage", "initialise")
+    assert_refused(sparse, "numpy", "not-dense", "to_dense")
+
+
 def test_a_paddle_parameter_may_be_replaced_under_a_result(paddle):
     layer = paddle.nn.Linear(256, 256)
     before, shared = layer.weight.numpy(), sw.convert(layer.weight, "numpy")

@@ -94,6 +94,7 @@ WITHOUT_VALUES = {
         "not-dense",
     ),
     "uint4": (lambda: torch.empty(2, dtype=torch.uint4), "dtype"),
+    "int4": (lambda: torch.empty(2, dtype=getattr(torch, "int4", torch.uint4)), "dtype"),
 }
 
 
