@@ -34,22 +34,17 @@ def test_paddles_uint16_is_not_its_bfloat16(paddle):
     assert sw.convert(ramp(1), paddle, device=paddle.CPUPlace()).dtype == paddle.float32
 
 
-def test_paddles_gradients_and_sparse_tensors(paddle):
+def test_paddles_gradients_and_sparse_and_lazy_tensors(paddle):
     layer = paddle.nn.Linear(2, 2)
     assert address(sw.convert(layer.state_dict(), "numpy")["weight"]) == layer.weight.data_ptr()
     assert_refused(inside := layer(paddle.ones([2])), "numpy", "autograd", "detach")
     with paddle.no_grad():
         assert np.array_equal(sw.convert(inside, "numpy"), inside.numpy())
     assert_refused(paddle.eye(2).to_sparse_coo(2), "numpy", "not-dense", "to_dense")
-
-
-def test_a_paddle_tensor_without_dense_values_is_refused_after_a_plain_one(paddle):
+    assert sw.convert(paddle.eye(2), "numpy").tolist() == [[1, 0], [0, 1]]
     with paddle.LazyGuard():
         lazy = paddle.nn.Linear(2, 2).weight
-    sparse = paddle.eye(2).to_sparse_coo(2)
-    assert sw.convert(paddle.eye(2), "numpy").tolist() == [[1, 0], [0, 1]]
     assert_refused(lazy, "numpy", "no-storage", "initialise")
-    assert_refused(sparse, "numpy", "not-dense", "to_dense")
 
 
 def test_a_paddle_parameter_may_be_replaced_under_a_result(paddle):
