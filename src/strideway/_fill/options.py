@@ -13,11 +13,13 @@ from .._errors import refusal
 from .._model import dtypes
 from .._model.dtypes import DType
 from .._model.facts import WantedDType
+from .._process.shutdown import at_exit
 from .columns import Column
 from .write import located
 
 _target_named = lru_cache(maxsize=64)(options.find_target)
 registry.on_change.append(_target_named.cache_clear)
+at_exit(_target_named.cache_clear)  # a target remembers the devices of its sources
 
 
 def find_target(to: Any, device: Any) -> Target:

@@ -1,4 +1,4 @@
-"""Copes with what a program may do to its process: forks, signals and sub-interpreters."""
+"""Copes with what a program may do to its process: forks, signals, exit and sub-interpreters."""
 
 from .. import _core
 from . import forks

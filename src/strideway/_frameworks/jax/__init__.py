@@ -17,12 +17,13 @@ from ..._model.devices import CUDA, HOST, ROCM, Device
 from ..._model.dtypes import DType
 from ..._model.facts import Access, WantedDType
 from .. import numpy as numpy_adapter
-from . import attributes, devices, host, reading
+from . import attributes, devices, host, reading, shutdown
 
 if TYPE_CHECKING:
     from ..._adapter.sharding import Sharding
 
 require_version("JAX", jax.__version__, "0.4.23")
+shutdown.install()
 
 
 class Jax(Adapter):

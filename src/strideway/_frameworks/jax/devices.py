@@ -9,6 +9,7 @@ import jax
 
 from ..._errors import refusal
 from ..._model.devices import SEVERAL, Device
+from ..._process.shutdown import at_exit
 from ..._process.signals import reraise_interrupt
 
 
@@ -30,6 +31,9 @@ def _gpus_beside(first_device: Any) -> dict[int, Any]:
     except RuntimeError as error:
         reraise_interrupt(error)
         return {}
+
+
+at_exit(_gpus_beside.cache_clear)
 
 
 def cpu_numbered(number: int) -> Any:

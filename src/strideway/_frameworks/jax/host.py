@@ -22,6 +22,7 @@ from ..._model import dtypes
 from ..._model.devices import Device
 from ..._model.dtypes import NARROWED, DType
 from ..._model.facts import Capabilities, Element, Trait
+from ..._process.shutdown import at_exit
 from ..._process.signals import reraise_interrupt, tolerating
 from .. import numpy as numpy_adapter
 from .devices import cpu_numbered, default_device, sharding_on
@@ -39,6 +40,9 @@ class _Placement(NamedTuple):
 @lru_cache(maxsize=256)
 def _placement_on(device: Any, committed: bool) -> _Placement:
     return _Placement(sharding_on(device), [device], committed)
+
+
+at_exit(_placement_on.cache_clear)
 
 
 def _placement(device: Device | None) -> _Placement:

@@ -23,6 +23,7 @@ from ..._model.devices import SEVERAL, Device
 from ..._model.facts import Mark
 from ..._model.pieces import MeshLayout, Piece
 from ..._model.views import Shape, StridedView
+from ..._process.shutdown import at_exit
 from .devices import device_from, sharding_on
 
 
@@ -111,6 +112,10 @@ def _sharding_beside(first_device: Any, mesh_layout: MeshLayout) -> Any:
     ]
     entries = (names[0] if len(names) == 1 else names or None for names in splitters)
     return NamedSharding(Mesh(devices, mesh_layout.names), PartitionSpec(*entries))
+
+
+at_exit(_mesh_layout_of.cache_clear)
+at_exit(_sharding_beside.cache_clear)
 
 
 class JaxSharding(Sharding):
