@@ -506,7 +506,8 @@ ones, key = jnp.ones((512, 512)) / 512, jax.random.key(0)
 def gradient(fn, *rest):
     innermost = sw.wrap(fn, inner="jax", outer="torch")
     f = sw.wrap(lambda x: innermost(x, *rest), inner="torch", outer="jax")
-    return float(jax.jit(jax.grad(lambda x: f(x @ x).sum()))(ones)[0, 0])
+    # JAX 0.4.35 would index an array that has already failed, and say nothing.
+    return float(jax.jit(jax.grad(lambda x: f(x @ x).sum()))(ones).block_until_ready()[0, 0])
 
 assert gradient(lambda x, w, key: x @ w @ ones + jax.random.normal(key), ones, key) == 2
 if buffer_callback is None:
