@@ -106,7 +106,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_work():
     assert in_child(code, prelude=START).stdout == "0\n"
 
 
-def test_nor_does_a_worker_that_imports_strideway_itself():
+def test_a_forked_worker_that_imports_strideway_does_not_wait():
     """Newer versions of Python run exit hooks in a forked worker."""
     code = """
         import multiprocessing, signal

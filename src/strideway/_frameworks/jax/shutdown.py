@@ -2,7 +2,7 @@
 
 JAX stops its CPU threads when the last array, device and sharding of their client is freed. If one
 outlives the interpreter, they run on while `exit` unloads oneDNN and OpenBLAS, and the process
-crashes or hangs. So every cache that can hold such an object is cleared by `at_exit`.
+crashes or hangs. So the caches that hold such objects for the CPU are cleared by `at_exit`.
 """
 
 from __future__ import annotations
