@@ -40,6 +40,7 @@ typedef enum {
     SW_ERROR_SUB_BYTE,
     SW_ERROR_CUDA_DRIVER,
     SW_ERROR_GRAPH_CAPTURE,
+    SW_ERROR_FILE,
 } sw_error_code;
 
 typedef struct {

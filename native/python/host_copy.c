@@ -8,7 +8,7 @@ enum { SMALLEST_UNLOCKED_COPY = 128 << 10 };
 
 struct settings settings = {.alignment = 64};
 
-static PyObject *offender_of(const sw_copy_job *job) {
+static PyObject *offender_of(const sw_job *job) {
     switch (job->offender_dtype) {
     case SW_INT64: return PyLong_FromLongLong(job->offender.integer);
     case SW_UINT64: return PyLong_FromUnsignedLongLong(job->offender.natural);
@@ -17,14 +17,16 @@ static PyObject *offender_of(const sw_copy_job *job) {
     }
 }
 
-static int run_job(sw_copy_job *job, PyObject *const *decisions, Py_ssize_t *failed) {
-    PyThreadState *state = job->bytes >= SMALLEST_UNLOCKED_COPY ? PyEval_SaveThread() : NULL;
-    const sw_copy_status status = sw_copy(job);
+static int run_job(sw_job *job, PyObject *const *decisions, Py_ssize_t *failed) {
+    PyThreadState *state = sw_job_is_brief(job) ? NULL : PyEval_SaveThread();
+    const sw_job_status status = sw_job_run(job);
     if (state) PyEval_RestoreThread(state);
-    if (status == SW_COPY_DONE) return 0;
-    if (failed) *failed = status == SW_COPY_OVERFLOW ? job->failed : -1;
-    if (status == SW_COPY_NO_MEMORY)
+    if (status == SW_JOB_DONE) return 0;
+    if (failed) *failed = status == SW_JOB_OVERFLOW ? job->failed : -1;
+    if (status == SW_JOB_NO_MEMORY)
         PyErr_NoMemory();
+    else if (status == SW_JOB_FAILED)
+        raise_error(&job->error);
     else
         raise_returned(call_hook("overflowed", "ON", decisions[job->failed], offender_of(job)));
     return -1;
@@ -32,8 +34,7 @@ static int run_job(sw_copy_job *job, PyObject *const *decisions, Py_ssize_t *fai
 
 int copy_items(const sw_copy_item *items, Py_ssize_t count, sw_copy_mode mode,
                PyObject *const *decisions, Py_ssize_t *failed) {
-    sw_copy_job job;
-    sw_copy_prepare(&job, items, count, mode, settings.threads);
+    sw_job job = {items, count, mode, .thread_limit = settings.threads};
     return run_job(&job, decisions, failed);
 }
 
@@ -41,9 +42,7 @@ int copy_items(const sw_copy_item *items, Py_ssize_t count, sw_copy_mode mode,
 static int copy_one(const sw_view *to, const sw_view *from, unsigned marks, PyObject *decision,
                     bool cold) {
     const sw_copy_item item = {from, to, .pending = marks & MARKS_PENDING};
-    sw_copy_job job;
-    sw_copy_prepare(&job, &item, 1, SW_COPY_WRITE, settings.threads);
-    job.uncached |= cold;
+    sw_job job = {&item, 1, SW_COPY_WRITE, .uncached = cold, .thread_limit = settings.threads};
     return run_job(&job, &decision, NULL);
 }
 

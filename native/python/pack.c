@@ -89,7 +89,7 @@ static bool add_row(Rows *rows, Py_ssize_t index, const Source *source) {
     const int64_t nbytes = sw_view_nbytes(view);
     const unsigned pending = source->marks & MARKS_PENDING;
     if (view->traits & SW_STRIDED || pending || view->dtype == SW_BOOL) {
-        const sw_copy_item item = {view, first, index * nbytes, pending};
+        const sw_copy_item item = {view, first, index * nbytes, pending, NULL};
         PyObject *no_decision = Py_None; // with no cast, nothing can overflow
         return copy_items(&item, 1, SW_COPY_WRITE, &no_decision, NULL) == 0;
     }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "check.h"
+#include "core/copy/cast.h"
 #include "core/copy/copy.h"
 #include "input.h"
 
@@ -112,15 +113,13 @@ void play_permutation(const uint8_t *bytes, size_t size) {
     memset(got, CANARY, room);
     memset(expected, CANARY, room);
 
+    from.device = to.device = (sw_dl_device){SW_DL_CPU, 0};
     const sw_copy_item item = {.source = &from, .destination = &to};
     sw_cast cast;
     sw_cast_prepare(&cast, &sw_kernels_portable, pair[0], 0, pair[1]);
     copy_slowly(&cast, expected + (to.data - got), from.data, &item, 0);
-    sw_copy_job job;
-    sw_copy_prepare(&job, &item, 1, SW_COPY_WRITE, 1);
-    job.threads = (int)threads;
-    job.uncached = !cached;
-    CHECK(sw_copy(&job) == SW_COPY_DONE && !memcmp(got, expected, room));
+    sw_job job = {&item, 1, SW_COPY_WRITE, .uncached = !cached};
+    CHECK(sw_host_run_on(&job, (int)threads) == SW_JOB_DONE && !memcmp(got, expected, room));
     free(source), free(got), free(expected);
 }
 

@@ -115,10 +115,11 @@ static bool copy_one_by_one(const sw_copy_item *item, int64_t shift) {
 }
 
 // A cast keeps a NaN a NaN; its payload is the processor's business.
-static bool same_but_for_nans(const char *got, const char *expected, int64_t bytes,
-                              sw_dtype dtype) {
+static bool same_but_for_nans(const char *got, const char *expected, int64_t bytes, sw_dtype dtype,
+                              bool swapped) {
     sw_cast widen;
-    sw_cast_prepare(&widen, &sw_kernels_portable, sw_dtype_part(dtype), 0, SW_FLOAT64);
+    sw_cast_prepare(&widen, &sw_kernels_portable, sw_dtype_part(dtype), swapped ? SW_BYTE_SWAP : 0,
+                    SW_FLOAT64);
     for (int64_t at = 0; at < bytes; at += widen.from_size) {
         double a, b;
         if (!memcmp(got + at, expected + at, widen.from_size)) continue;
@@ -135,7 +136,7 @@ static void forgive_nans(const sw_copy_item *item, int64_t shift) {
     for (int64_t index = 0; to->dtype != item->source->dtype && index < to->count; index++) {
         const char *got = element(to, index) + item->offset;
         char *expected = (char *)((uintptr_t)got + shift);
-        CHECK(same_but_for_nans(got, expected, size, to->dtype));
+        CHECK(same_but_for_nans(got, expected, size, to->dtype, item->pending & SW_SWAP_RESULT));
         memcpy(expected, got, size);
     }
 }
@@ -144,8 +145,12 @@ static unsigned choose_change(input *in, sw_dtype *dtype) {
     const sw_dtype from = *dtype, to = take(in) % SW_DTYPE_COUNT;
     const unsigned choice = take(in), pending = take(in);
     if (!sw_dtype_casts(from) || !sw_dtype_casts(to)) return 0;
-    if (choice > 150 && (sw_dtypes[from].kind != 'c' || sw_dtypes[to].kind == 'c')) *dtype = to;
-    return choice % 4 == 0 && sw_itemsize(from) > 1 ? pending % 8 : 0;
+    const unsigned changes =
+        choice % 4 ? 0 : pending % 32 & (sw_itemsize(from) > 1 ? ~0 : ~SW_SOURCE_CHANGES);
+    if (choice > 150 &&
+        (sw_dtypes[from].kind != 'c' || sw_dtypes[to].kind == 'c' || changes & SW_EXACT))
+        *dtype = to;
+    return changes;
 }
 
 static void move_to(sw_view *view, uintptr_t low) {
@@ -210,6 +215,7 @@ static outcome add_items(input *in, batch *work, layout *destination) {
         return REJECTED;
     }
     check_bounds(from);
+    from->device = (sw_dl_device){SW_DL_CPU, 0};
     if (from->count > MOST_ELEMENTS || from->high - from->low > ROOM) return TOO_LARGE;
 
     *to = *from;
@@ -228,7 +234,7 @@ static outcome add_items(input *in, batch *work, layout *destination) {
         move_to(source, (uintptr_t)noise[place & 1] + (place & 2   ? spare * place / 256
                                                        : place & 4 ? spare
                                                                    : 0));
-        work->items[work->count++] = (sw_copy_item){source, to, i * span, pending};
+        work->items[work->count++] = (sw_copy_item){source, to, i * span, pending, NULL};
     }
     check_booleans(from);
     return COPIED;
@@ -263,12 +269,9 @@ static outcome check_copy(input *in, batch *work, int layouts) {
         memset(start, CANARY, watched);
         for (int writes = 0; writes < 2; writes++) {
             CHECK(!memcmp(start, untouched, watched));
-            sw_copy_job job;
-            sw_copy_prepare(&job, work->items, work->count, writes ? SW_COPY_WRITE : SW_COPY_CHECK,
-                            1);
-            job.threads = (int)threads;
-            job.uncached = uncached;
-            CHECK(sw_copy(&job) == (fits ? SW_COPY_DONE : SW_COPY_OVERFLOW));
+            sw_job job = {work->items, work->count, writes ? SW_COPY_WRITE : SW_COPY_CHECK,
+                          .uncached = uncached};
+            CHECK(sw_host_run_on(&job, (int)threads) == (fits ? SW_JOB_DONE : SW_JOB_OVERFLOW));
             CHECK(fits || job.failed == fitting);
         }
         if (!fits || !memcmp(start, expected, watched)) continue;

@@ -1,5 +1,6 @@
 // Seeded scenarios. The portable casts, which are the reference here, are compared with NumPy's in
 // tests/core/test_copy_engine.py.
+#include <math.h>
 #include <string.h>
 
 #include "check.h"
@@ -33,7 +34,7 @@ static void check_rounding(const sw_kernels *kernels, sw_dtype dtype) {
 }
 
 // Checking skips the casts that cannot fail, so each is tried on every pattern of the top 16 bits.
-static void check_safe_casts(void) {
+static void check_safe_casts(unsigned pending) {
     enum { PATTERNS = 1 << 16 };
     static char values[PATTERNS * 16], results[PATTERNS * 16];
     for (sw_dtype from = 0; from < SW_DTYPE_COUNT; from++) {
@@ -43,11 +44,12 @@ static void check_safe_casts(void) {
             memcpy(values + (i + 1) * size - (size > 1 ? 2 : 1), &i, size > 1 ? 2 : 1);
         }
         for (sw_dtype to = 0; to < SW_DTYPE_COUNT; to++) {
-            if (!sw_dtype_casts(from) || !sw_dtype_casts(to) || sw_cast_can_fail(from, to) ||
-                (sw_dtypes[from].kind == 'c' && sw_dtypes[to].kind != 'c'))
+            if (!sw_dtype_casts(from) || !sw_dtype_casts(to) ||
+                sw_cast_can_fail(from, pending, to) ||
+                (!pending && sw_dtypes[from].kind == 'c' && sw_dtypes[to].kind != 'c'))
                 continue;
             sw_cast cast;
-            sw_cast_prepare(&cast, sw_active_kernels(), from, 0, to);
+            sw_cast_prepare(&cast, sw_active_kernels(), from, pending, to);
             CHECK(sw_cast_run(&cast, results, values, count * size / cast.from_size));
         }
     }
@@ -56,7 +58,7 @@ static void check_safe_casts(void) {
 // A screen passes only what fits, of any top 16 bits of a float, or an integer near a power of two.
 static void check_screens(sw_dtype from, sw_dtype to) {
     sw_screen screen;
-    if (!sw_screen_prepare(&screen, sw_active_kernels(), from, to)) return;
+    if (!sw_screen_prepare(&screen, sw_active_kernels(), from, 0, to) || from == SW_BOOL) return;
     sw_cast cast;
     sw_cast_prepare(&cast, sw_active_kernels(), from, 0, to);
     const int bits = 8 * (int)sw_itemsize(from), floats = sw_dtypes[from].kind == 'f';
@@ -70,6 +72,83 @@ static void check_screens(sw_dtype from, sw_dtype to) {
         passed++;
     }
     CHECK(passed > 16);
+}
+
+static sw_view vector(void *data, sw_dtype dtype, int64_t extents[2]) {
+    sw_view view = {data, {SW_DL_CPU, 0}, dtype, 1, .shape = extents, .strides = extents + 1};
+    CHECK(sw_view_validate(&view, true, &(sw_error){0}));
+    return view;
+}
+
+// Whether a number, stored as `from`, goes into `to` unchanged. A check and a write must agree.
+static bool is_exact(double real, double imaginary, sw_dtype from, sw_dtype to) {
+    char stored[16], result[16];
+    double parts[2] = {real, imaginary};
+    sw_cast store;
+    sw_cast_prepare(&store, sw_active_kernels(), SW_COMPLEX128, SW_EXACT,
+                    from == SW_BOOL ? SW_UINT8 : from);
+    CHECK(sw_cast_run(&store, stored, (char *)parts, 1));
+    const sw_view source = vector(stored, from, (int64_t[]){1, 0}),
+                  destination = vector(result, to, (int64_t[]){1, 0});
+    const sw_copy_item item = {&source, &destination, .pending = SW_EXACT};
+    sw_job check = {&item, 1, .mode = SW_COPY_CHECK}, write = {&item, 1, .mode = SW_COPY_WRITE};
+    const sw_job_status status = sw_job_run(&check);
+    CHECK(sw_job_run(&write) == status);
+    if (status == SW_JOB_DONE) return true;
+    CHECK(status == SW_JOB_OVERFLOW && write.failed == 0);
+    CHECK(from == SW_BOOL ? write.offender.natural == real
+                          : real != real || write.offender.parts[0] == real);
+    return false;
+}
+
+static void check_exact_casts(void) {
+    const sw_dtype floats[] = {SW_FLOAT64,       SW_FLOAT32,   SW_BFLOAT16,
+                               SW_FLOAT8_E4M3FN, SW_COMPLEX32, SW_COMPLEX128};
+    for (const sw_dtype *from = floats; from < floats + 6; from++) {
+        CHECK(is_exact(-3, -0.0, *from, SW_INT8) && is_exact(-0.0, 0, *from, SW_UINT64));
+        CHECK(!is_exact(2.5, 0, *from, SW_INT32) && !is_exact(-0.5, 0, *from, SW_UINT8));
+        CHECK(is_exact(1, 0, *from, SW_BOOL) && is_exact(-0.0, 0, *from, SW_BOOL));
+        CHECK(!is_exact(2, 0, *from, SW_BOOL) && !is_exact(-1, 0, *from, SW_BOOL));
+        CHECK(!is_exact(NAN, 0, *from, SW_BOOL) && !is_exact(NAN, 0, *from, SW_INT64));
+        CHECK(is_exact(NAN, 0, *from, SW_FLOAT16) && is_exact(0.1, 0, *from, SW_FLOAT8_E5M2));
+    }
+    CHECK(!is_exact(0x1p23 - 0.5, 0, SW_FLOAT32, SW_INT32) &&
+          is_exact(0x1p23 + 1, 0, SW_FLOAT32, SW_INT32));
+    CHECK(!is_exact(0x1p52 - 0.5, 0, SW_FLOAT64, SW_INT64) &&
+          is_exact(0x1p52 + 1, 0, SW_FLOAT64, SW_INT64));
+    CHECK(!is_exact(1, 0x1p-1074, SW_COMPLEX128, SW_FLOAT32) &&
+          !is_exact(1, NAN, SW_COMPLEX64, SW_FLOAT32));
+    CHECK(is_exact(1, 0, SW_BOOL, SW_BOOL) && !is_exact(2, 0, SW_BOOL, SW_BOOL));
+    CHECK(is_exact(2, 0, SW_BOOL, SW_INT8) && is_exact(2, 0, SW_INT32, SW_BOOL));
+}
+
+static void check_swapped_results(void) {
+    char result[8];
+    sw_cast cast;
+    sw_cast_prepare(&cast, sw_active_kernels(), SW_INT64, SW_NEGATE | SW_SWAP_RESULT, SW_COMPLEX64);
+    CHECK(sw_cast_run(&cast, result, (char *)&(int64_t){3}, 1));
+    CHECK(!memcmp(result, "\xC0\x40\0\0\0\0\0\0", 8));
+}
+
+static bool is_second_poll(void *polls) {
+    return ++*(int *)polls == 2;
+}
+
+// Terabytes of work, in very little memory.
+static void check_interruption(void) {
+    enum { LENGTH = 1 << 20, ITEMS = 1 << 18 };
+    static double values[LENGTH];
+    static sw_copy_item items[ITEMS];
+    const sw_view source = vector(values, SW_FLOAT64, (int64_t[]){LENGTH, 8}),
+                  destination = vector(values, SW_INT8, (int64_t[]){LENGTH, 1});
+    for (int i = 0; i < ITEMS; i++)
+        items[i] = (sw_copy_item){.source = &source, .destination = &destination};
+    for (int threads = 1; threads < 3; threads++) {
+        int polls = 0;
+        sw_job job = {items, ITEMS, SW_COPY_CHECK, .interrupted = is_second_poll,
+                      .context = &polls};
+        CHECK(sw_host_run_on(&job, threads) == SW_JOB_INTERRUPTED && polls == 2);
+    }
 }
 
 static void check_unpacking(void) {
@@ -90,7 +169,11 @@ static void check_unpacking(void) {
 
 int main(void) {
     check_unpacking();
-    check_safe_casts();
+    check_safe_casts(0);
+    check_safe_casts(SW_EXACT);
+    check_exact_casts();
+    check_swapped_results();
+    check_interruption();
     for (sw_dtype from = 0; from <= SW_BFLOAT16; from++) {
         for (sw_dtype to = 0; to <= SW_BFLOAT16; to++)
             check_screens(from, to);

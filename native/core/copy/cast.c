@@ -17,7 +17,7 @@ static int size_class(sw_dtype dtype) {
 // Small floats go by way of float32. What does not fit that exactly is rounded to odd on the way,
 // so that the result is the nearest value, as if there had been one rounding.
 static void add_real_cast(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, sw_dtype to,
-                          int values) {
+                          int values, bool exact) {
     if (from > SW_FLOAT64) {
         const sw_map_values widen = from == SW_FLOAT16    ? kernels->from_float16
                                     : from == SW_BFLOAT16 ? kernels->from_bfloat16
@@ -25,6 +25,10 @@ static void add_real_cast(sw_cast *cast, const sw_kernels *kernels, sw_dtype fro
         add_step(cast, widen, sw_minifloat_format(from), values);
         from = SW_FLOAT32;
     }
+    if (exact && from >= SW_FLOAT32 && to < SW_FLOAT32)
+        add_step(cast,
+                 (to == SW_BOOL ? kernels->require_bit : kernels->require_whole)[from - SW_FLOAT32],
+                 NULL, values);
     const sw_dtype next = to > SW_FLOAT64 ? SW_FLOAT32 : to;
     if (next != to && from != SW_FLOAT32 && sw_itemsize(from) >= 4) {
         if (from == SW_INT64) add_step(cast, kernels->shorten_int64, NULL, values);
@@ -49,11 +53,14 @@ void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, un
     cast->from_size = sw_itemsize(from);
     cast->to_size = sw_itemsize(to);
     cast->steps = 0;
-    if (from == SW_BOOL && to == SW_BOOL) add_step(cast, kernels->cast[from][to], NULL, 1);
+    if (from == SW_BOOL && to == SW_BOOL)
+        add_step(cast, pending & SW_EXACT ? kernels->require_boolean : kernels->cast[from][to],
+                 NULL, 1);
     if (from == to && !pending) return;
 
     const sw_dtype from_part = sw_dtype_part(from), to_part = sw_dtype_part(to);
-    const int values = from_part == from ? 1 : 2, size = size_class(from_part);
+    const int size = size_class(from_part), to_values = to_part == to ? 1 : 2;
+    int values = from_part == from ? 1 : 2;
     if (pending & SW_BYTE_SWAP) add_step(cast, kernels->swap[size], NULL, values);
     if (pending & SW_NEGATE) {
         const bool is_float = sw_dtypes[from_part].kind == 'f';
@@ -61,17 +68,26 @@ void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, un
                  values);
     }
     if (pending & SW_CONJUGATE && values == 2) add_step(cast, kernels->conjugate[size], NULL, 2);
-    if (from_part != to_part) add_real_cast(cast, kernels, from_part, to_part, values);
-    if (values == 1 && to_part != to)
-        add_step(cast, kernels->add_imaginary[size_class(to_part)], NULL, 1);
+    if (values > to_values) add_step(cast, kernels->drop_imaginary[size], NULL, values = 1);
+    if (from_part != to_part)
+        add_real_cast(cast, kernels, from_part, to_part, values, pending & SW_EXACT);
+    if (values < to_values) add_step(cast, kernels->add_imaginary[size_class(to_part)], NULL, 1);
+    if (pending & SW_SWAP_RESULT)
+        add_step(cast, kernels->swap[size_class(to_part)], NULL, to_values);
 }
 
 static int value_bits(sw_dtype integer) {
     return 8 * sw_dtypes[integer].size - (sw_dtypes[integer].kind == 'i');
 }
 
-bool sw_cast_can_fail(sw_dtype from, sw_dtype to) {
-    if (from == to || to == SW_BOOL) return false;
+static bool drops_imaginary(sw_dtype from, sw_dtype to) {
+    return sw_dtypes[from].kind == 'c' && sw_dtypes[to].kind != 'c';
+}
+
+bool sw_cast_can_fail(sw_dtype from, unsigned pending, sw_dtype to) {
+    if (to == SW_BOOL) return pending & SW_EXACT && (from == SW_BOOL || from >= SW_FLOAT32);
+    if (from == to) return false;
+    if (drops_imaginary(from, to)) return true;
     from = sw_dtype_part(from), to = sw_dtype_part(to);
     const char from_kind = sw_dtypes[from].kind, to_kind = sw_dtypes[to].kind;
     if (from == to || to == SW_FLOAT64) return false;
@@ -90,10 +106,16 @@ bool sw_cast_can_fail(sw_dtype from, sw_dtype to) {
 // An integer, moved so that the least that fits is 0, must have no bit above those that both types
 // hold. A float's magnitude must not carry into the sign bit, which it does from the greatest power
 // of two that the result holds.
-bool sw_screen_prepare(sw_screen *screen, const sw_kernels *kernels, sw_dtype from, sw_dtype to) {
+bool sw_screen_prepare(sw_screen *screen, const sw_kernels *kernels, sw_dtype from,
+                       unsigned pending, sw_dtype to) {
+    if (pending & SW_SOURCE_CHANGES || drops_imaginary(from, to)) return false;
     const int values = sw_dtypes[from].kind == 'c' ? 2 : 1;
     from = sw_dtype_part(from), to = sw_dtype_part(to);
     const sw_scan scan = kernels->scan[size_class(from)];
+    if (from == SW_BOOL && to == SW_BOOL) {
+        *screen = (sw_screen){scan, UINT64_MAX, 0, ~1ull, 1};
+        return true;
+    }
     if (from >= SW_INT8 && from <= SW_UINT64 && to >= SW_INT8 && to <= SW_UINT64) {
         const int bits = value_bits(from) < value_bits(to) ? value_bits(from) : value_bits(to);
         const uint64_t largest = UINT64_MAX >> (64 - bits);

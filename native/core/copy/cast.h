@@ -1,10 +1,8 @@
 // A change of values, as a short chain of kernels that runs in the first-level cache.
 #pragma once
 
+#include "changes.h"
 #include "kernels.h"
-
-// Meaning that the stored bytes lack, and that a copy applies.
-enum { SW_NEGATE = 1, SW_CONJUGATE = 2, SW_BYTE_SWAP = 4 };
 
 typedef struct {
     sw_map_values kernel;
@@ -15,14 +13,14 @@ typedef struct {
 typedef struct {
     int64_t from_size, to_size;
     int steps; // 0 if the bytes stay as they are
-    sw_cast_step step[7];
+    sw_cast_step step[8];
 } sw_cast;
 
 void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, unsigned pending,
                      sw_dtype to);
 
 // False only if every value fits. Cheap, and so cautious about the 8-bit floats.
-bool sw_cast_can_fail(sw_dtype from, sw_dtype to);
+bool sw_cast_can_fail(sw_dtype from, unsigned pending, sw_dtype to);
 
 // False if an element does not fit.
 bool sw_cast_run(const sw_cast *cast, char *to, const char *from, int64_t count);
@@ -38,8 +36,9 @@ typedef struct {
     int values; // in each element
 } sw_screen;
 
-// False if there is none for these types.
-bool sw_screen_prepare(sw_screen *screen, const sw_kernels *kernels, sw_dtype from, sw_dtype to);
+// False if there is none for this cast.
+bool sw_screen_prepare(sw_screen *screen, const sw_kernels *kernels, sw_dtype from,
+                       unsigned pending, sw_dtype to);
 
 static inline bool sw_screen_passes(const sw_screen *screen, const char *from, int64_t count) {
     return !(screen->scan(from, count * screen->values, screen->keep, screen->bias) &

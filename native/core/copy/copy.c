@@ -9,6 +9,7 @@
 #include "../platform.h"
 #include "../pool.h"
 #include "dispatch.h"
+#include "interrupts.h"
 #include "tiles.h"
 #include "tiling.h"
 
@@ -16,29 +17,37 @@ enum {
     BYTES_PER_WOKEN_THREAD = 512 << 10, // less takes no longer than the waking
     BYTES_PER_THREAD = 96 << 10,        // that is awake; twice as much in the faster row-major case
     BYTES_PER_GRAIN = 64 << 10,
+    LARGEST_GRAIN = 8 << 20, // so that an interruption is soon noticed
     GRAINS_PER_THREAD = 128,
+    LONGEST_DIRECT = 1 << 10,     // a longer run may be worth streaming
     SMALLEST_UNCACHED = 16 << 20, // of results
 };
 
 // What one thread keeps from stretch to stretch.
 typedef struct {
     _Alignas(64) int64_t item, start; // an item, and where it starts on the line
-    const sw_copy_item *planned;
+    const sw_copy_item *cast_for, *tiled_for;
     int64_t failed;
     sw_tiles tiles;
     _Alignas(SW_LINE) char scratch[SW_SCRATCH];
 } seat;
 
 typedef struct {
-    sw_copy_job *job;
+    sw_job *job;
+    int64_t bytes; // of work: for each item that needs any, the larger of its two sides
+    bool strided, uncached;
+    int threads;
     const sw_kernels *kernels;
     seat *seats;
     atomic_int_least64_t failed; // no later item is worth starting
+    atomic_bool interrupted;
+    int64_t poll_due;
 } copier;
 
 static int64_t bytes_of(const sw_copy_item *item, sw_copy_mode mode) {
     const sw_dtype from = item->source->dtype, to = item->destination->dtype;
-    if (mode == SW_COPY_CHECK && !sw_cast_can_fail(from, to)) return 0;
+    if (!sw_item_on_host(item)) return 0;
+    if (mode == SW_COPY_CHECK && !sw_cast_can_fail(from, item->pending, to)) return 0;
     return item->source->count * sw_itemsize(sw_itemsize(from) > sw_itemsize(to) ? from : to);
 }
 
@@ -58,21 +67,21 @@ static int threads_for(int64_t bytes, bool strided, int limit) {
     return limit && threads > limit ? limit : (int)threads;
 }
 
-void sw_copy_prepare(sw_copy_job *job, const sw_copy_item *items, int64_t count, sw_copy_mode mode,
-                     int thread_limit) {
+static copier measure(sw_job *job) {
     int64_t bytes = 0, written = 0;
     bool strided = false;
-    for (int64_t i = 0; i < count; i++) {
-        bytes += bytes_of(&items[i], mode);
-        written += sw_view_nbytes(items[i].destination);
-        strided |= is_strided(&items[i]);
+    for (const sw_copy_item *item = job->items; item < job->items + job->count; item++) {
+        if (!sw_item_on_host(item)) continue;
+        bytes += bytes_of(item, job->mode);
+        written += sw_view_nbytes(item->destination);
+        strided |= is_strided(item);
     }
-    *job = (sw_copy_job){.items = items,
-                         .count = count,
-                         .mode = mode,
-                         .bytes = bytes,
-                         .uncached = written >= SMALLEST_UNCACHED,
-                         .threads = threads_for(bytes, strided, thread_limit)};
+    return (copier){.job = job,
+                    .bytes = bytes,
+                    .strided = strided,
+                    .uncached = job->uncached || written >= SMALLEST_UNCACHED,
+                    .kernels = sw_active_kernels(),
+                    .failed = job->count};
 }
 
 static bool same_layout(const sw_view *a, const sw_view *b) {
@@ -84,18 +93,27 @@ static bool same_layout(const sw_view *a, const sw_view *b) {
     return true;
 }
 
-static void plan(const copier *self, seat *mine, const sw_copy_item *item) {
-    const sw_copy_item *before = mine->planned;
-    mine->planned = item;
-    if (before && before->pending == item->pending && same_layout(before->source, item->source) &&
+static void plan_cast(const copier *self, seat *mine, const sw_copy_item *item) {
+    const sw_copy_item *before = mine->cast_for;
+    const sw_dtype from = item->source->dtype, to = item->destination->dtype;
+    if (before && before->pending == item->pending && before->source->dtype == from &&
+        before->destination->dtype == to)
+        return;
+    mine->cast_for = item;
+    mine->tiled_for = NULL;
+    sw_tiles *tiles = &mine->tiles;
+    sw_cast_prepare(&tiles->cast, self->kernels, from, item->pending, to);
+    tiles->screens =
+        !tiles->writes && sw_screen_prepare(&tiles->screen, self->kernels, from, item->pending, to);
+}
+
+static void plan_tiles(seat *mine, const sw_copy_item *item) {
+    const sw_copy_item *before = mine->tiled_for;
+    mine->tiled_for = item;
+    if (before && same_layout(before->source, item->source) &&
         same_layout(before->destination, item->destination))
         return;
     sw_tiles *tiles = &mine->tiles;
-    sw_cast_prepare(&tiles->cast, self->kernels, item->source->dtype, item->pending,
-                    item->destination->dtype);
-    tiles->screens = !tiles->writes && !item->pending &&
-                     sw_screen_prepare(&tiles->screen, self->kernels, item->source->dtype,
-                                       item->destination->dtype);
     sw_tiling_prepare(&tiles->tiling, &tiles->space, item->source,
                       tiles->writes ? item->destination : NULL, tiles->cast.steps);
 }
@@ -107,8 +125,23 @@ static int64_t tile_at(int64_t byte, int64_t bytes, int64_t tiles) {
                            : (int64_t)((unsigned __int128)byte * tiles / (uint64_t)bytes);
 }
 
+// Copies what falls to [begin, end) of the item's `bytes`.
+static bool copy_part(const copier *self, seat *mine, const sw_copy_item *item, int64_t begin,
+                      int64_t end, int64_t bytes) {
+    char *to = item->destination->data + item->offset;
+    plan_cast(self, mine, item);
+    if (mine->tiles.writes && !is_strided(item) &&
+        bytes <= (self->uncached ? LONGEST_DIRECT : BYTES_PER_GRAIN))
+        return end < bytes ||
+               sw_tiles_cast(&mine->tiles, to, item->source->data, item->source->count);
+    plan_tiles(mine, item);
+    const int64_t tiles = mine->tiles.tiling.tiles;
+    return sw_tiles_copy(&mine->tiles, to, item->source->data, tile_at(begin, bytes, tiles),
+                         tile_at(end, bytes, tiles));
+}
+
 static void copy_range(copier *self, seat *mine, int64_t begin, int64_t end) {
-    const sw_copy_job *job = self->job;
+    const sw_job *job = self->job;
     if (begin < mine->start) mine->item = mine->start = 0;
     for (int64_t bytes; mine->start < end; mine->start += bytes, mine->item++) {
         if (mine->item >= atomic_load_explicit(&self->failed, memory_order_relaxed)) return;
@@ -116,11 +149,7 @@ static void copy_range(copier *self, seat *mine, int64_t begin, int64_t end) {
         bytes = bytes_of(item, job->mode);
         if (!bytes || mine->start + bytes <= begin) continue;
 
-        plan(self, mine, item);
-        const int64_t tiles = mine->tiles.tiling.tiles;
-        if (!sw_tiles_copy(&mine->tiles, item->destination->data + item->offset, item->source->data,
-                           tile_at(begin - mine->start, bytes, tiles),
-                           tile_at(end - mine->start, bytes, tiles))) {
+        if (!copy_part(self, mine, item, begin - mine->start, end - mine->start, bytes)) {
             mine->failed = mine->item;
             int64_t first = self->failed;
             while (mine->item < first &&
@@ -131,78 +160,97 @@ static void copy_range(copier *self, seat *mine, int64_t begin, int64_t end) {
     }
 }
 
-static void copy_stretch(void *context, int number, int64_t begin, int64_t end) {
-    copier *self = context;
-    copy_range(self, &self->seats[number], begin, end);
-    if (self->job->uncached && self->kernels->stream) self->kernels->end_streaming();
+// Seat 0 is the calling thread's.
+static bool goes_on(copier *self, int number) {
+    if (atomic_load_explicit(&self->interrupted, memory_order_relaxed)) return false;
+    if (number || !sw_job_is_interrupted(self->job, &self->poll_due)) return true;
+    self->interrupted = true;
+    return false;
 }
 
-__attribute__((cold)) static void name_offender(const copier *self) {
-    sw_copy_job *job = self->job;
-    const sw_copy_item *item = &job->items[job->failed = self->failed];
-    const seat *finder = self->seats;
-    while (finder->failed != job->failed)
-        finder++;
+static void copy_stretch(void *context, int number, int64_t begin, int64_t end) {
+    copier *self = context;
+    for (int64_t stop; begin < end && goes_on(self, number); begin = stop) {
+        stop = begin + sw_clamp(end - begin, LARGEST_GRAIN);
+        copy_range(self, &self->seats[number], begin, stop);
+    }
+    if (self->uncached && self->kernels->stream) self->kernels->end_streaming();
+}
 
-    const char kind = sw_dtypes[item->source->dtype].kind;
+sw_job_status sw_report_overflow(sw_job *job, int64_t item, const char *element) {
+    const sw_copy_item *failed = &job->items[job->failed = item];
+    const sw_dtype dtype = failed->source->dtype;
+    const char kind = sw_dtypes[dtype].kind;
     job->offender_dtype = kind == 'c'   ? SW_COMPLEX128
                           : kind == 'f' ? SW_FLOAT64
                           : kind == 'i' ? SW_INT64
                                         : SW_UINT64;
     sw_cast widen;
-    sw_cast_prepare(&widen, self->kernels, item->source->dtype, item->pending, job->offender_dtype);
-    sw_cast_run(&widen, (char *)&job->offender, finder->tiles.offender, 1);
+    sw_cast_prepare(&widen, sw_active_kernels(), kind == 'b' ? SW_UINT8 : dtype,
+                    failed->pending & SW_SOURCE_CHANGES, job->offender_dtype);
+    sw_cast_run(&widen, (char *)&job->offender, element, 1);
+    return SW_JOB_OVERFLOW;
 }
 
-static void touch_pages(void *start, int number, int64_t begin, int64_t end) {
-    (void)number;
-    for (int64_t page = begin; page < end; page++)
-        ((volatile char *)start)[page * SW_HUGE_PAGE] = 0;
+typedef struct {
+    copier *copier;
+    volatile char *start;
+} new_pages;
+
+static void touch_pages(void *context, int number, int64_t begin, int64_t end) {
+    const new_pages *pages = context;
+    for (int64_t page = begin; page < end && goes_on(pages->copier, number); page++)
+        pages->start[page * SW_HUGE_PAGE] = 0;
 }
 
 // A permutation's threads all write all over the destination. If its pages are new, each thread
 // would clear the same one, and the clearing would flush the caches in the middle of a tile.
-static void fault_in(const sw_copy_job *job, const sw_copy_item *item) {
+static void fault_in(copier *self, const sw_copy_item *item) {
     const sw_view *to = item->destination;
     const int64_t bytes = sw_view_nbytes(to);
-    if (bytes < SMALLEST_UNCACHED || !is_strided(item) || to->high - to->low != (uintptr_t)bytes)
+    if (bytes < SMALLEST_UNCACHED || !is_strided(item) || !sw_item_on_host(item) ||
+        to->high - to->low != (uintptr_t)bytes)
         return;
-    sw_parallel_for(touch_pages, (char *)to->low + item->offset, (bytes - 1) / SW_HUGE_PAGE + 1, 1,
-                    job->threads);
+    sw_parallel_for(touch_pages, &(new_pages){self, (char *)to->low + item->offset},
+                    (bytes - 1) / SW_HUGE_PAGE + 1, 1, self->threads);
 }
 
-static sw_copy_status run(sw_copy_job *job, seat *seats) {
-    copier self = {job, sw_active_kernels(), seats, job->count};
-    for (int i = 0; i < job->threads; i++) {
-        seats[i].item = seats[i].start = 0;
-        seats[i].planned = NULL;
-        seats[i].failed = job->count;
-        seats[i].tiles.space =
-            (sw_workspace){self.kernels, job->uncached, seats[i].scratch, SW_SCRATCH};
-        seats[i].tiles.writes = job->mode == SW_COPY_WRITE;
+static sw_job_status run(copier *self) {
+    sw_job *job = self->job;
+    for (seat *mine = self->seats; mine < self->seats + self->threads; mine++) {
+        mine->item = mine->start = 0;
+        mine->cast_for = NULL;
+        mine->failed = job->count;
+        mine->tiles.space =
+            (sw_workspace){self->kernels, self->uncached, mine->scratch, SW_SCRATCH};
+        mine->tiles.writes = job->mode == SW_COPY_WRITE;
     }
-    for (int64_t i = 0; job->uncached && job->mode == SW_COPY_WRITE && i < job->count; i++)
-        fault_in(job, &job->items[i]);
-    const int64_t grain = job->bytes / (GRAINS_PER_THREAD * job->threads);
-    sw_parallel_for(copy_stretch, &self, job->bytes,
-                    grain > BYTES_PER_GRAIN ? grain : BYTES_PER_GRAIN, job->threads);
-    if (self.failed == job->count) return SW_COPY_DONE;
-    name_offender(&self);
-    return SW_COPY_OVERFLOW;
+    for (int64_t i = 0; self->uncached && job->mode == SW_COPY_WRITE && i < job->count; i++)
+        fault_in(self, &job->items[i]);
+    const int64_t grain =
+        sw_clamp(self->bytes / (GRAINS_PER_THREAD * self->threads), LARGEST_GRAIN);
+    sw_parallel_for(copy_stretch, self, self->bytes,
+                    grain > BYTES_PER_GRAIN ? grain : BYTES_PER_GRAIN, self->threads);
+    if (self->interrupted) return SW_JOB_INTERRUPTED;
+    if (self->failed == job->count) return SW_JOB_DONE;
+    const seat *finder = self->seats;
+    while (finder->failed != self->failed)
+        finder++;
+    return sw_report_overflow(job, finder->failed, finder->tiles.offender);
 }
 
 // The commonest job is one item for one thread, and row-major or small. If it fails, the long way
 // round says why.
-static bool copy_at_once(const sw_copy_job *job) {
-    const sw_copy_item *item = job->items;
-    const bool strided = is_strided(item);
-    if (job->count > 1 || job->threads > 1 || job->uncached || job->mode != SW_COPY_WRITE ||
-        (strided && job->bytes > SW_SMALL_SCRATCH))
+static bool copy_at_once(const copier *self) {
+    const sw_copy_item *item = self->job->items;
+    const bool strided = self->strided;
+    if (self->job->count > 1 || self->threads > 1 || self->uncached ||
+        self->job->mode != SW_COPY_WRITE || (strided && self->bytes > SW_SMALL_SCRATCH))
         return false;
     char *to = item->destination->data + item->offset;
     _Alignas(SW_LINE) char scratch[SW_SMALL_SCRATCH];
     sw_tiles tiles; // large, and set field by field
-    tiles.space = (sw_workspace){sw_active_kernels(), false, scratch, sizeof scratch};
+    tiles.space = (sw_workspace){self->kernels, false, scratch, sizeof scratch};
     tiles.writes = true;
     tiles.screens = false;
     sw_cast_prepare(&tiles.cast, tiles.space.kernels, item->source->dtype, item->pending,
@@ -222,17 +270,29 @@ typedef struct {
 
 static _Atomic(seating *) spare_seating;
 
-sw_copy_status sw_copy(sw_copy_job *job) {
-    if (job->bytes == 0 || copy_at_once(job)) return SW_COPY_DONE;
+static sw_job_status run_seated(copier *self) {
+    if (self->bytes == 0) return SW_JOB_DONE;
     seating *seats = atomic_exchange(&spare_seating, NULL);
-    if (!seats || seats->count < job->threads) {
+    if (!seats || seats->count < self->threads) {
         free(seats);
-        seats = sw_malloc(sizeof *seats + SW_LINE + job->threads * sizeof(seat));
-        if (!seats) return SW_COPY_NO_MEMORY;
-        seats->count = job->threads;
+        seats = sw_malloc(sizeof *seats + SW_LINE + self->threads * sizeof(seat));
+        if (!seats) return SW_JOB_NO_MEMORY;
+        seats->count = self->threads;
     }
-    const sw_copy_status status =
-        run(job, (seat *)(seats->bytes + (-(uintptr_t)seats->bytes & (SW_LINE - 1))));
+    self->seats = (seat *)(seats->bytes + (-(uintptr_t)seats->bytes & (SW_LINE - 1)));
+    const sw_job_status status = run(self);
     free(atomic_exchange(&spare_seating, seats));
     return status;
+}
+
+sw_job_status sw_host_run_on(sw_job *job, int threads) {
+    copier self = measure(job);
+    self.threads = threads;
+    return self.bytes && copy_at_once(&self) ? SW_JOB_DONE : run_seated(&self);
+}
+
+sw_job_status sw_host_run(sw_job *job) {
+    copier self = measure(job);
+    self.threads = threads_for(self.bytes, self.strided, job->thread_limit);
+    return self.bytes && copy_at_once(&self) ? SW_JOB_DONE : run_seated(&self);
 }

@@ -60,12 +60,14 @@ typedef struct {
 
     sw_map_values cast[SW_ARITHMETIC_COUNT][SW_ARITHMETIC_COUNT]; // [from][to]
     sw_map_values from_float16, to_float16, from_bfloat16, to_bfloat16;
-    sw_map_values to_float32;     // from float64
-    sw_map_values check_booleans; // writes nothing, and fails on a byte above 1
+    sw_map_values to_float32; // from float64
+    // These copy, and fail on a byte above 1, on a fraction, and on a float other than 0 and 1.
+    sw_map_values require_boolean, require_whole[2], require_bit[2]; // of float32, float64
     // Rounding to odd, after which rounding again is exact: to float32, and to float64's 53 bits.
     sw_map_values round_to_odd, shorten_int64, shorten_uint64;
     // By the logarithm of the value's size.
     sw_map_values swap[4], negate_integer[4], negate_float[4], conjugate[4], add_imaginary[4];
+    sw_map_values drop_imaginary[4]; // fails unless that part is zero
     sw_scan scan[4];
 } sw_kernels;
 

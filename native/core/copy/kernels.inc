@@ -31,7 +31,9 @@ const sw_kernels KERNEL_SET = {
     .from_bfloat16 = from_bfloat16,
     .to_bfloat16 = to_bfloat16,
     .to_float32 = to_float32,
-    .check_booleans = check_booleans,
+    .require_boolean = require_boolean,
+    .require_whole = {require_whole_32, require_whole_64},
+    .require_bit = {require_bit_32, require_bit_64},
     .round_to_odd = round_to_odd,
     .shorten_int64 = shorten_int64,
     .shorten_uint64 = shorten_uint64,
@@ -40,5 +42,6 @@ const sw_kernels KERNEL_SET = {
     .negate_float = {NULL, negate_float_16, negate_float_32, negate_float_64},
     .conjugate = {NULL, conjugate_16, conjugate_32, conjugate_64},
     .add_imaginary = {NULL, add_imaginary_16, add_imaginary_32, add_imaginary_64},
+    .drop_imaginary = {NULL, drop_imaginary_16, drop_imaginary_32, drop_imaginary_64},
     .scan = {scan_8, scan_16, scan_32, scan_64},
 };

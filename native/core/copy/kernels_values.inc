@@ -87,15 +87,14 @@
 
 EACH_PAIR(DEFINE_CAST)
 
-static bool check_booleans(char *restrict to, const char *restrict from, int64_t count,
-                           const void *unused) {
-    (void)to, (void)unused;
-    uint8_t seen = 0;
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; i++)
-        seen |= (uint8_t)from[i];
-    return seen <= 1;
-}
+KERNEL(require_boolean, uint8_t, uint8_t, y = x; bad = x & 0xFE)
+KERNEL(require_bit_32, float, float, y = x; bad = (x != 0) & (x != 1))
+KERNEL(require_bit_64, double, double, y = x; bad = (x != 0) & (x != 1))
+
+// From `whole` up, every float is whole. So adding it rounds any fraction away.
+#define HAS_FRACTION(size, whole) ((size < whole) & (size + whole - whole != size))
+KERNEL(require_whole_32, float, float, y = x; bad = HAS_FRACTION(fabsf(x), 0x1p23f))
+KERNEL(require_whole_64, double, double, y = x; bad = HAS_FRACTION(fabs(x), 0x1p52))
 
 KERNEL(from_bfloat16, uint16_t, uint32_t, y = (uint32_t)x << 16)
 
@@ -176,7 +175,19 @@ static bool to_float16(char *restrict to, const char *restrict from, int64_t cou
     typedef struct {                                                                               \
         T real, imaginary;                                                                         \
     } pair_##bits;                                                                                 \
-    KERNEL(add_imaginary_##bits, T, pair_##bits, y.real = x; y.imaginary = 0)
+    KERNEL(add_imaginary_##bits, T, pair_##bits, y.real = x; y.imaginary = 0)                      \
+    static bool drop_imaginary_##bits(char *restrict to, const char *restrict from, int64_t count, \
+                                      const void *unused) {                                        \
+        (void)unused;                                                                              \
+        T seen = 0;                                                                                \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            pair_##bits x;                                                                         \
+            memcpy(&x, from + i * sizeof x, sizeof x);                                             \
+            memcpy(to + i * sizeof(T), &x.real, sizeof(T));                                        \
+            seen |= x.imaginary;                                                                   \
+        }                                                                                          \
+        return !(T)(seen << 1);                                                                    \
+    }
 
 KERNEL(negate_integer_8, uint8_t, uint8_t, y = -x)
 DEFINE_BY_SIZE(16, uint16_t)
