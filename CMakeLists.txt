@@ -36,7 +36,7 @@ target_compile_options(kernels PRIVATE -fno-trapping-math)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-  file(GLOB binding_sources CONFIGURE_DEPENDS native/python/*.c)
+  file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS native/python/*.c)
   python_add_library(_core MODULE WITH_SOABI ${binding_sources} ${core_sources})
   target_link_libraries(_core PRIVATE kernels Threads::Threads ${CMAKE_DL_LIBS} Python::NumPy)
   include(CheckIPOSupported)

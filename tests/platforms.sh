@@ -31,5 +31,5 @@ echo "The C code compiles and links for macOS on arm64"
 mapfile -t core < <(find native/core -name '*.c' -not -name 'isa_avx*')
 # Alone first: a Python module may leave any symbol undefined, and so would hide a missing one.
 link "${core[@]}" -o $out/core.dylib
-link "${core[@]}" native/python/*.c -undefined dynamic_lookup -o $out/_core.so
+link "${core[@]}" native/python/*.c native/python/*/*.c -undefined dynamic_lookup -o $out/_core.so
 link native/conformance.c -undefined dynamic_lookup -o $out/_native.so

@@ -89,7 +89,7 @@ def code_of(path):
     return re.sub(r'//[^\n]*|(?<!#include )"(?:\\.|[^"\\\n])*"', "", path.read_text())
 
 
-C_FILES = [*(ROOT / "native" / "core").rglob("*.*"), *(ROOT / "native" / "python").iterdir()]
+C_FILES = [*(ROOT / "native" / "core").rglob("*.*"), *(ROOT / "native" / "python").rglob("*.*")]
 
 
 def test_no_c_file_depends_on_itself_through_others():
@@ -122,6 +122,6 @@ def test_the_native_code_knows_no_framework_and_the_core_no_python():
     for path in C_FILES:
         code = re.sub(r"PyDoc_STRVAR\(.*?\"\);\n|//[^\n]*", "", path.read_text(), flags=re.DOTALL)
         assert not re.search("torch|jax|warp", code, re.IGNORECASE), path
-        assert "python" in path.parts[-2:] or not re.search(
+        assert "python" in path.relative_to(ROOT).parts or not re.search(
             r"Python\.h|\bPy[A-Z_]|numpy|python/", code
         ), path

@@ -55,7 +55,7 @@ def compile_one(source, folder):
 def build(folder):
     package = folder / "strideway"
     shutil.copytree(ROOT / "src/strideway", package, ignore=shutil.ignore_patterns("*.so"))
-    core = [*NATIVE.glob("core/**/*.c"), *NATIVE.glob("python/*.c")]
+    core = [*NATIVE.glob("core/**/*.c"), *NATIVE.glob("python/**/*.c")]
     modules = {
         "_core": [each for each in core if each.stem in KERNEL_FLAGS or each.stem[:4] != "isa_"],
         "conformance/_native": [NATIVE / "conformance.c"],

@@ -1,20 +1,20 @@
 // The entry points of strideway._core.
-#include "adopters.h"
-#include "batch.h"
-#include "memo.h"
-#include "convert.h"
-#include "hooks.h"
-#include "host_copy.h"
-#include "cuda_calls.h"
-#include "describe.h"
-#include "fill_calls.h"
-#include "file_mapping.h"
-#include "planned.h"
-#include "ndarray.h"
-#include "release.h"
-#include "shared_memory.h"
-#include "tensor_methods.h"
-#include "untraced.h"
+#include "export/constructors.h"
+#include "convert/batch.h"
+#include "support/memo.h"
+#include "convert/convert.h"
+#include "support/hooks.h"
+#include "write/host_copy.h"
+#include "cuda/calls.h"
+#include "read/describe.h"
+#include "write/fill_calls.h"
+#include "memory/file_mapping.h"
+#include "plan/planned.h"
+#include "read/ndarray.h"
+#include "tensor/release.h"
+#include "memory/shared_memory.h"
+#include "export/tensor_methods.h"
+#include "support/untraced.h"
 
 #include "../core/copy/dispatch.h"
 #include "../core/pages.h"
@@ -253,8 +253,8 @@ static PyObject *dtype_table(void) {
 
 static int fill(PyObject *module) {
     home_interpreter = PyInterpreterState_GetID(PyInterpreterState_Get());
-    PyTypeObject *types[] = {&ReaderType,    &IntakeType, &MemoType,   &CallType,
-                             &PrototypeType, &RouteType,  &TargetType, &PlannedTensorType,
+    PyTypeObject *types[] = {&ReaderType,    &ReadSpecType, &MemoType,   &CallType,
+                             &PrototypeType, &RouteType,    &TargetType, &PlannedTensorType,
                              &WalkType,      &BatchType};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0) return -1;

@@ -30,9 +30,9 @@ from numpy.typing import NDArray
 from typing_extensions import Self, Unpack, disjoint_base
 
 from ._adapter.adapter import Adapter
-from ._adapter.backend import Handover
+from ._adapter.backend import Exporter
 from ._adapter.guards import Guard, Item, OnGpu, Storage
-from ._adapter.memo import Question
+from ._adapter.memo import Getter
 from ._errors import Reason
 from ._model.devices import AnyStream, Device, Stream
 from ._model.facts import Element, WantedDType
@@ -152,26 +152,26 @@ class Tensor:
 
 _Value_co = TypeVar("_Value_co", covariant=True)
 
-# Remembers `compute(x)` by the answer that `x` gives to the question; with None, nothing.
+# Remembers `compute(x)` by what the getter gives for `x`; with None, nothing.
 @final
 class Memo(Generic[_Value_co]):
     def __new__(
-        cls, question: Question, compute: Callable[[Any], _Value_co | Memo[_Value_co]]
+        cls, getter: Getter, compute: Callable[[Any], _Value_co | Memo[_Value_co]]
     ) -> Self: ...
 
 # One way for C to read a tensor.
 @final
-class Intake:
+class ReadSpec:
     def __new__(
         cls,
         protocol: Protocol,
         *,
         guards: tuple[Guard, ...] = ...,
-        via: Question = ...,  # gives what speaks the protocol; for CAPSULE, one in host memory
+        via: Getter = ...,  # gives what speaks the protocol; for CAPSULE, one in host memory
         marks: int = ...,  # that every tensor gets
         api: object = ...,  # EXCHANGE_API: its capsule
         is_legacy: bool = ...,  # DLPACK: the producer takes no max_version
-        attributes: tuple[Question, Question, Question] = ...,  # the address, shape and strides
+        attributes: tuple[Getter, Getter, Getter] = ...,  # the address, shape and strides
         export: Callable[[Any, int], object] = ...,  # ARROW: fills an ArrowDeviceArray
         item: Item = ...,  # ATTRIBUTES and ARROW
         gpu: OnGpu = ...,  # ATTRIBUTES and CAPSULE, for CUDA memory
@@ -196,7 +196,7 @@ class Reader:
     def __new__(
         cls,
         adapter: Adapter | None,
-        intake: Intake | Memo[Intake | None] | None = None,
+        spec: ReadSpec | Memo[ReadSpec | None] | None = None,
         *,
         fallback: Callable[[Any], object] = ...,
         storage: Storage = ...,
@@ -222,7 +222,7 @@ class Route:
         tail: tuple[int, ...] = ...,
         otherwise: Route = ...,
         if_loose: Route = ...,
-        handover: Handover = ...,
+        exporter: Exporter = ...,
         stream_recorder: Callable[[Any, int, int], bool] = ...,
         copier: Callable[[Tensor, Any, Any], Tensor] | None = ...,
     ) -> Self: ...
@@ -544,10 +544,10 @@ def stream_of(tensor: Tensor, /) -> AnyStream | None: ...
 # The same memory, which the stream waits for, and whose release waits for the stream.
 def cuda_share(tensor: Tensor, stream: AnyStream, /) -> Tensor: ...
 def finish_releases() -> None: ...
-def ask(question: Question, x: Any, /) -> Any: ...
+def call_getter(getter: Getter, x: Any, /) -> Any: ...
 
-# A Stream that holds `owner`, whose handle answers the question; or 0 for the default stream.
-def held_stream(cls: type[Stream], handle: Question, owner: object, /) -> AnyStream: ...
+# A Stream that holds `owner`, whose handle the getter gives; or 0 for the default stream.
+def held_stream(cls: type[Stream], handle: Getter, owner: object, /) -> AnyStream: ...
 def exchange_stream(api: object, number: int, /) -> int: ...
 
 # Shared memory. Each object frees what it owns as it is dropped.

@@ -12,7 +12,7 @@ import pytest
 
 import strideway as sw
 from strideway import _core
-from strideway._adapter.backend import Handover
+from strideway._adapter.backend import Exporter
 from strideway._frameworks import strideway as own_adapter
 
 from support import FRAMEWORKS, assert_same, each, in_child, measures_memory, ramp
@@ -101,12 +101,12 @@ def test_our_capsule_never_consumed(max_version):
 @every_form
 def test_the_targets_import_fails(form, copy, failure, monkeypatch):
     ctypes.c_int.in_dll(library(), "deletes_on_failure").value = "deleting" in failure
-    handover = (
-        Handover(_core.Protocol.TENSOR, lambda *_: 1 / 0)
+    exporter = (
+        Exporter(_core.Protocol.TENSOR, lambda *_: 1 / 0)
         if failure == "finish"
-        else Handover(_core.Protocol.EXCHANGE_API, api=library().exchange_api(0))
+        else Exporter(_core.Protocol.EXCHANGE_API, api=library().exchange_api(0))
     )
-    monkeypatch.setattr(own_adapter.ADAPTER.backend(1), "handover", lambda *_: handover)
+    monkeypatch.setattr(own_adapter.ADAPTER.backend(1), "exporter", lambda *_: exporter)
     _core.forget_routes()
     export, cause = FORMS[form](ramp(4)), None
     try:

@@ -71,7 +71,7 @@ def test_no_cache_keeps_a_source_or_an_example(name):
 
 @pytest.mark.parametrize("dtype", ["float32", "bool"])
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_each_allocation_of_a_handover_fails_in_turn(name, dtype):
+def test_each_allocation_of_a_exporter_fails_in_turn(name, dtype):
     x, to = ramp(4, 16, dtype=dtype), adapters.target(name)
     sw.convert(x, to)
     settle()
@@ -96,7 +96,7 @@ def test_each_python_allocation_fails_in_turn():
         from support.allocations import fails_after
         from strideway import _core
         from strideway._adapter.adapter import Adapter
-        from strideway._adapter.backend import FixedBackend, Handover
+        from strideway._adapter.backend import FixedBackend, Exporter
         from strideway._adapter.guards import Guard, Item
         from strideway._adapter.memo import memoise
         from strideway._convert import registry
@@ -112,20 +112,20 @@ def test_each_python_allocation_fails_in_turn():
             types, has_host_devices = (Array,), True
 
             def reader(self, cls):
-                intake = _core.Intake(
+                spec = _core.ReadSpec(
                     _core.Protocol.ATTRIBUTES,
                     guards=(Guard(_core.Call(getattr, ..., "mask", None), None),),
                     attributes=("ptr", "shape", "strides"),
                     item=Item(BY_NAME["float32"].number),
                 )
-                intakes = memoise(lambda x: intake, "place")
-                return _core.Reader(self, intakes) if cls is Array else None
+                specs = memoise(lambda x: spec, "place")
+                return _core.Reader(self, specs) if cls is Array else None
 
             def new_backend(self, device_type):
-                adopt = _core.Prototype(Array, {}, address="ptr", base="base")
-                quickly = {"adopter_for": lambda *_: adopt, "context": (int,)}
-                handover = Handover(_core.Protocol.TENSOR, **quickly)
-                return FixedBackend(Capabilities({"float32"}), lambda dtype: handover)
+                constructor = _core.Prototype(Array, {}, address="ptr", base="base")
+                quickly = {"constructor_for": lambda *_: adopt, "context": (int,)}
+                exporter = Exporter(_core.Protocol.TENSOR, **quickly)
+                return FixedBackend(Capabilities({"float32"}), lambda dtype: exporter)
 
             def device_of(self, x):
                 return Device("cpu")

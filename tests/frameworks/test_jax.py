@@ -192,7 +192,9 @@ def adapter():
 
 def test_the_public_route_takes_over_from_a_changed_private_one(adapter, monkeypatch):
     assert adapter._put() is not adapter._put_publicly
-    monkeypatch.setattr(adapter, "_private_adopter", lambda *_: lambda array: jnp.array(array) + 1)
+    monkeypatch.setattr(
+        adapter, "_private_constructor", lambda *_: lambda array: jnp.array(array) + 1
+    )
     adapter._put.cache_clear()
     _core.forget_routes()
     x = ramp(2, 3)

@@ -26,8 +26,8 @@ def in_python():
     reader, route = _core.Reader, _core.Route
 
     def slow_route(*arguments, **keywords):
-        if "handover" in keywords:
-            keywords["handover"] = keywords["handover"]._replace(adopter_for=None)
+        if "exporter" in keywords:
+            keywords["exporter"] = keywords["exporter"]._replace(constructor_for=None)
         return route(*arguments, **keywords)
 
     with pytest.MonkeyPatch.context() as patch:

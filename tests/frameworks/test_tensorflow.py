@@ -89,7 +89,7 @@ def test_the_public_calls_take_over_from_missing_private_ones(monkeypatch):
     from strideway._frameworks import tensorflow as adapter
 
     adapter._recording()
-    assert adapter._contexts() and adapter._intake(tf.constant([1.0]))
+    assert adapter._contexts() and adapter._spec(tf.constant([1.0]))
     monkeypatch.setattr(adapter, "import_module", lambda name: object())
     monkeypatch.setattr(adapter, "_contexts", adapter._contexts.__wrapped__)
     _core.forget_lookups()

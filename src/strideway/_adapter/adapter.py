@@ -15,7 +15,7 @@ from .._model.dtypes import DType
 from .._model.facts import Access, Capabilities, WantedDType
 from . import dlpack
 from .backend import NOWHERE, Backend
-from .memo import Question
+from .memo import Getter
 
 if TYPE_CHECKING:
     from .sharding import Sharding
@@ -93,8 +93,8 @@ class Adapter:
         """Whether one of its tensors takes the dtype of what it is combined with."""
         return False
 
-    def placement(self, x: Any) -> Sequence[Question] | None:
-        """The questions that settle `device_of` and `is_weakly_typed`; None if there are none."""
+    def placement(self, x: Any) -> Sequence[Getter] | None:
+        """The getters that settle `device_of` and `is_weakly_typed`; None if there are none."""
         is_by_dlpack = type(self).device_of is Adapter.device_of
         return (methodcaller("__dlpack_device__"),) if is_by_dlpack else None
 

@@ -11,14 +11,14 @@ from .._model.devices import AnyStream, Device
 from .._model.dtypes import DType
 from .._model.facts import Capabilities, Element
 
-Adopter = Callable[[Any], Any]
+Constructor = Callable[[Any], Any]
 
 
-class Handover(NamedTuple):
+class Exporter(NamedTuple):
     """How memory becomes the framework's tensor. C wraps it for `protocol`, and passes that to:
 
-    1. `adopt`, or the function that `adopter_for` gave for a tensor of the same layout. If those
-       are compiled or the framework's own, a conversion runs no Python of ours.
+    1. `constructor`, or the one that `constructor_for` gave for a tensor of the same layout. If
+       those are compiled or the framework's own, a conversion runs no Python of ours.
     2. `finish`, with the device, if there is no such function or it fails. For ARROW it is given a
        `Tensor`, and with no protocol the source itself.
 
@@ -33,9 +33,11 @@ class Handover(NamedTuple):
     api: object = None  # EXCHANGE_API: its capsule
     label: int | None = None  # CAPSULE: the number of the dtype that the legacy capsule states
     wants_legacy: bool = False  # TENSOR: it must give a legacy capsule, even if it is read-only
-    adopt: Adopter | None = None
-    adopter_for: Callable[[Tensor, Device | None], Adopter | None] | None = None
-    context: tuple[Callable[[], object], ...] = ()  # `adopter_for` depends on their very results
+    constructor: Constructor | None = None
+    constructor_for: Callable[[Tensor, Device | None], Constructor | None] | None = None
+    context: tuple[
+        Callable[[], object], ...
+    ] = ()  # `constructor_for` depends on their very results
 
 
 class Backend(ABC):
@@ -43,7 +45,7 @@ class Backend(ABC):
     def capabilities(self, setting: int) -> Capabilities: ...
 
     @abstractmethod
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         """For a dtype that `capabilities` lists."""
 
     def prefers_own_memory(self) -> bool:
@@ -58,27 +60,27 @@ class Backend(ABC):
 class FixedBackend(Backend):
     """For a framework whose capabilities never change."""
 
-    def __init__(self, capabilities: Capabilities, handover: Callable[[DType], Handover]) -> None:
-        self._capabilities, self._handover = capabilities, handover
+    def __init__(self, capabilities: Capabilities, exporter: Callable[[DType], Exporter]) -> None:
+        self._capabilities, self._exporter = capabilities, exporter
 
     def capabilities(self, setting: int) -> Capabilities:
         return self._capabilities
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return self._handover(dtype)
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
+        return self._exporter(dtype)
 
 
-def adopting(capabilities: Capabilities, adopt: Callable[[Tensor], Any]) -> Backend:
+def backend_of(capabilities: Capabilities, constructor: Callable[[Tensor], Any]) -> Backend:
     """For a framework with one function that takes a `Tensor`."""
-    handover = Handover(Protocol.TENSOR, adopt=adopt, wants_legacy=True)
-    return FixedBackend(capabilities, lambda dtype: handover)
+    exporter = Exporter(Protocol.TENSOR, constructor=constructor, wants_legacy=True)
+    return FixedBackend(capabilities, lambda dtype: exporter)
 
 
 class _Nowhere(Backend):
     def capabilities(self, setting: int) -> Capabilities:
         return Capabilities(frozenset(), exists=False)
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         raise AssertionError("the planner refuses a device that the target lacks")
 
 

@@ -41,7 +41,7 @@ def exchange_api(cls: type) -> object:
     return None
 
 
-def intake(cls: type) -> _core.Intake | None:
+def spec(cls: type) -> _core.ReadSpec | None:
     """Has C call the type's two methods, for a tensor in host memory."""
     method: Any = getattr(cls, "__dlpack__", None)  # a property may lend out another's method
     if not (callable(method) and hasattr(cls, "__dlpack_device__")):
@@ -49,7 +49,7 @@ def intake(cls: type) -> _core.Intake | None:
     # Only the signature can show that no instance takes a version. One that failed cannot.
     code = method.__code__ if isinstance(method, FunctionType) else None
     is_legacy = code and not code.co_flags & _VARKEYWORDS and "max_version" not in code.co_varnames
-    return _core.Intake(_core.Protocol.DLPACK, is_legacy=bool(is_legacy))
+    return _core.ReadSpec(_core.Protocol.DLPACK, is_legacy=bool(is_legacy))
 
 
 class PendingExport(NamedTuple):

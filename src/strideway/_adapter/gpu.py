@@ -13,8 +13,8 @@ from .._model.devices import AnyStream, Stream
 from .._model.dtypes import DType
 from .._model.facts import Capabilities, Element, Mark
 from .._model.views import StridedView
-from .backend import Backend, Handover
-from .memo import Question
+from .backend import Backend, Exporter
+from .memo import Getter
 
 # Every framework that has one of these can find its least and greatest value.
 ORDERED = frozenset(
@@ -27,9 +27,9 @@ LAZY = Mark.NEGATED | Mark.CONJUGATED
 StreamRecorder = Callable[[Any, int, int], bool]
 
 
-def stream_finder(*steps: Question, handle: str) -> Callable[[int], AnyStream]:
+def stream_finder(*steps: Getter, handle: str) -> Callable[[int], AnyStream]:
     """The steps lead from a device's number to its current stream, which has that attribute."""
-    return partial(_core.ask, (*steps, partial(_core.held_stream, Stream, handle)))
+    return partial(_core.call_getter, (*steps, partial(_core.held_stream, Stream, handle)))
 
 
 class PassThrough(Backend):
@@ -43,8 +43,8 @@ class PassThrough(Backend):
     def capabilities(self, setting: int) -> Capabilities:
         return self._capabilities(setting)
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover(_core.Protocol.NONE, self._import)
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
+        return Exporter(_core.Protocol.NONE, self._import)
 
     def _import(self, x: Any, device: object) -> Any:
         # A leaf that requires grad converts detached, and its own export refuses it.

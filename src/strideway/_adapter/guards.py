@@ -1,4 +1,4 @@
-"""The parts of an `Intake`, by which C reads a tensor. They are data, not code."""
+"""The parts of a `ReadSpec`, by which C reads a tensor. They are data, not code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._model.devices import AnyStream
 from .._model.dtypes import DType
 from .._model.facts import Element
-from .memo import Question
+from .memo import Getter
 
 
 def only(dtypes: Iterable[DType]) -> int:
@@ -16,11 +16,11 @@ def only(dtypes: Iterable[DType]) -> int:
 
 
 class Guard(NamedTuple):
-    """Passes if `question` gives the very object `expected`. If not, the reader's fallback runs."""
+    """Passes if `getter` gives the very object `expected`. If not, the reader's fallback runs."""
 
-    question: Question
+    getter: Getter
     expected: object
-    # Given to `question` in place of the tensor. That may then be a dict, and this its key.
+    # Given to `getter` in place of the tensor. That may then be a dict, and this its key.
     arguments: tuple[object, ...] | None = None
     dtypes: int = 0  # if any, it is asked after the read, and only of those
 
@@ -43,9 +43,9 @@ class Item(NamedTuple):
 
 
 class OnGpu(NamedTuple):
-    """Where an intake's tensors are, and how their stream is found."""
+    """Where a spec's tensors are, and how their stream is found."""
 
     number: int  # of the CUDA device
     current_stream: Callable[[int], AnyStream] | None = None  # ATTRIBUTES
-    lender: Question = None  # ATTRIBUTES: gives the Tensor, if any, whose memory it borrows
+    lender: Getter = None  # ATTRIBUTES: gives the Tensor, if any, whose memory it borrows
     export: Callable[..., object] | None = None  # CAPSULE: as `__dlpack__`, of immutable tensors

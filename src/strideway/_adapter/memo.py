@@ -10,34 +10,34 @@ from .._core import Memo
 
 # The name of an attribute, a data descriptor, or a function of the tensor. In a tuple of those,
 # each is put to the answer before it.
-Question: TypeAlias = object
+Getter: TypeAlias = object
 
 _Value = TypeVar("_Value")
 
 
-def memoise(compute: Callable[[Any], _Value | Memo[_Value]], *questions: Question) -> Memo[_Value]:
-    """`compute(x)` may depend on nothing but the answers to the questions, and must not keep `x`.
+def memoise(compute: Callable[[Any], _Value | Memo[_Value]], *getters: Getter) -> Memo[_Value]:
+    """`compute(x)` may depend on nothing but what the getters give, and must not keep `x`.
 
-    It may return another memo, if only some tensors need a further question.
+    It may return another memo, if only some tensors need a further getter.
     """
-    first, *rest = questions
+    first, *rest = getters
     return Memo(first, (lambda x: memoise(compute, *rest)) if rest else compute)
 
 
 def memoise_by(
     compute: Callable[[Any], _Value],
-    questions_for: Callable[[Any], Sequence[Question] | None],
+    getters_for: Callable[[Any], Sequence[Getter] | None],
     x: Any,
     answered: int = 0,
 ) -> _Value | Memo[_Value]:
-    """For tensors of the type of `x`. Each question may depend on the answers before it.
+    """For tensors of the type of `x`. Each getter may depend on what those before it gave.
 
-    With None for the questions, nothing is remembered.
+    With None for the getters, nothing is remembered.
     """
-    questions = questions_for(x)
-    if questions is None:
+    getters = getters_for(x)
+    if getters is None:
         return Memo(None, compute)
-    if answered >= len(questions):
+    if answered >= len(getters):
         return compute(x)
-    further = partial(memoise_by, compute, questions_for, answered=answered + 1)
-    return Memo(questions[answered], further)
+    further = partial(memoise_by, compute, getters_for, answered=answered + 1)
+    return Memo(getters[answered], further)

@@ -16,23 +16,23 @@ _ATTRIBUTES = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
 
 def reader(cls: type) -> _core.Reader | None:
     if is_capsule(cls):
-        return _core.Reader(None, _core.Intake(_core.Protocol.CAPSULE))
+        return _core.Reader(None, _core.ReadSpec(_core.Protocol.CAPSULE))
     if api := exchange_api(cls):
-        return _core.Reader(None, _core.Intake(_core.Protocol.EXCHANGE_API, api=api))
+        return _core.Reader(None, _core.ReadSpec(_core.Protocol.EXCHANGE_API, api=api))
     if any(hasattr(cls, name) for name in _ATTRIBUTES) or _core.has_buffer(cls):
-        return _core.Reader(None, intake(cls), fallback=read_any)
+        return _core.Reader(None, spec(cls), fallback=read_any)
     return None
 
 
-def intake(cls: type) -> _core.Intake | None:
+def spec(cls: type) -> _core.ReadSpec | None:
     """The choice that `read_any` would make, where the type alone settles it."""
     if issubclass(cls, type):
         return None
     if hasattr(cls, "__dlpack__"):
-        return dlpack.intake(cls)
+        return dlpack.spec(cls)
     is_open = cls.__dictoffset__ or hasattr(cls, "__getattr__")  # instances may have more
     if _core.has_buffer(cls) and not is_open and not hasattr(cls, "__array_interface__"):
-        return _core.Intake(_core.Protocol.BUFFER)
+        return _core.ReadSpec(_core.Protocol.BUFFER)
     return None
 
 
@@ -40,7 +40,7 @@ def speaks_a_protocol(x: object) -> bool:
     """For objects whose type says nothing."""
     try:
         return any(getattr(x, name, None) is not None for name in _ATTRIBUTES)
-    except Exception as error:  # a stranger's __getattr__ may raise anything
+    except Exception as error:  # a third party's __getattr__ may raise anything
         reraise_interrupt(error)
         return False
 

@@ -91,7 +91,7 @@ def _add_entry_points() -> list[str]:
     for point in entry_points(group=ENTRY_POINTS):
         try:
             add(point.load())
-        except Exception as error:  # a stranger's code may raise anything
+        except Exception as error:  # a third party's code may raise anything
             reraise_interrupt(error)
             problems.append(f"'{point.name}' ({point.value}) was skipped: {summary_of(error)}")
     return problems

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._adapter.adapter import Adapter
-from .._adapter.backend import Backend, Handover
+from .._adapter.backend import Backend, Exporter
 from .._core import Protocol, Step
 from .._model import dtypes
 from .._model.devices import CUDA
@@ -73,7 +73,7 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
             decision,
             Step.COPY,
             ties=decision.ties,
-            handover=Handover(Protocol.NONE),
+            exporter=Exporter(Protocol.NONE),
             copier=partial(shards.convert, decision),
         )
     checks: dict[str, Any] = {}
@@ -89,11 +89,11 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
         return _core.Route(decision, Step.REFUSE, **checks if decision.forbidden_copy else {})
 
     fills = _fills_target(decision)
-    handover = (
-        Handover(Protocol.NONE) if fills else target.handover(decision.dtype, decision.element)
+    exporter = (
+        Exporter(Protocol.NONE) if fills else target.exporter(decision.dtype, decision.element)
     )
     shares = decision.action == "share" or decision.reuses_copy
-    hides_read_only = handover.wants_legacy and decision.access is Access.READ_ONLY
+    hides_read_only = exporter.wants_legacy and decision.access is Access.READ_ONLY
     if decision.scans_booleans:
         loose = decision.facts._replace(marks=decision.facts.marks | Mark.LOOSE_BOOLEANS)
         checks["if_loose"] = _route_of(planner.decide(loose, decision.capabilities), target)
@@ -109,7 +109,7 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
         tracks_read_only=decision.tracks_read_only,
         warns="precision-loss" in decision.hazards,
         is_copy=decision.action == "copy",
-        handover=handover,
+        exporter=exporter,
         copier=_copier_of(decision),
         **checks,
     )

@@ -10,8 +10,8 @@ from typing import Any
 
 from .. import _core
 from .._adapter.adapter import Adapter
-from .._adapter.backend import NOWHERE, Backend, adopting
-from .._adapter.protocols import intake, read_any
+from .._adapter.backend import NOWHERE, Backend, backend_of
+from .._adapter.protocols import read_any, spec
 from .._errors import refusal, summary_of
 from .._model.devices import HOST, Device
 from .._model.dtypes import BY_NAME, STANDARD
@@ -46,7 +46,7 @@ class ArrayApi(Adapter):
     def reader(self, cls: type) -> _core.Reader | None:
         if not issubclass(cls, self.types):
             return None
-        return _core.Reader(self, intake(cls), fallback=read_any)
+        return _core.Reader(self, spec(cls), fallback=read_any)
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type != HOST:
@@ -58,7 +58,7 @@ class ArrayApi(Adapter):
             copied_layouts=Trait.STRIDED,
             shares=self._shares(),
         )
-        return adopting(capabilities, self._namespace.from_dlpack)
+        return backend_of(capabilities, self._namespace.from_dlpack)
 
     def device_from(self, device: Any) -> Device | None:
         if type(device) is not type(self._host):
@@ -69,7 +69,7 @@ class ArrayApi(Adapter):
         try:
             result = self._namespace.from_dlpack(_sample(name))
             return bool(result.dtype == getattr(self._namespace, name) and result.shape == (2, 8))
-        except Exception as error:  # a stranger may refuse in any way
+        except Exception as error:  # a third party may refuse in any way
             reraise_interrupt(error)
             return False
 

@@ -15,10 +15,10 @@ import numpy as np
 from .. import _core
 from .._adapter import dlpack
 from .._adapter.adapter import Adapter, require_version
-from .._adapter.backend import NOWHERE, Backend, Handover
+from .._adapter.backend import NOWHERE, Backend, Exporter
 from .._adapter.gpu import CudaBackend, PassThrough, casts_faithfully, stream_finder
 from .._adapter.guards import Item, OnGpu
-from .._adapter.memo import Question, memoise
+from .._adapter.memo import Getter, memoise
 from .._errors import unexchangeable
 from .._model import dtypes
 from .._model.devices import CUDA, ROCM, Device
@@ -34,13 +34,13 @@ _DEVICE = ("data", "device_id")
 _current_stream = stream_finder(cp.cuda.get_current_stream, handle="ptr")
 
 
-def _intake(x: Any) -> _core.Intake | None:
+def _spec(x: Any) -> _core.ReadSpec | None:
     dtype = dtypes.BY_NAME.get(x.dtype.name)
     if dtype is None or numpy_adapter.DESCRIPTORS.get(dtype.name) != x.dtype:
         return None
     # Memory that Strideway lent goes back to its owner, so that round trips build no chain.
     lender = ("data", "mem", "_owner") if hasattr(x.data.mem, "_owner") else None
-    return _core.Intake(
+    return _core.ReadSpec(
         _core.Protocol.ATTRIBUTES,
         attributes=(("data", "ptr"), "shape", "strides"),
         item=Item(dtype.number),
@@ -49,8 +49,8 @@ def _intake(x: Any) -> _core.Intake | None:
 
 
 def _read(x: Any) -> _core.Tensor:
-    """Only for the errors, which the intake does not word."""
-    if _intake(x) is None:
+    """Only for the errors, which the spec does not word."""
+    if _spec(x) is None:
         fix = "cast it to a plain numeric type in this machine's byte order"
         raise unexchangeable(x.dtype, fix)
     number, layout = x.data.device_id, (x.shape, x.strides, dtypes.BY_NAME[x.dtype.name].number)
@@ -85,9 +85,9 @@ class CuPyCuda(CudaBackend):
     def capabilities(self, setting: int) -> Capabilities:
         return _capabilities()
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         finish = partial(_wrap, numpy_adapter.DESCRIPTORS[dtype.name])
-        return Handover(_core.Protocol.TENSOR, finish, current_stream=_current_stream)
+        return Exporter(_core.Protocol.TENSOR, finish, current_stream=_current_stream)
 
     def current_device(self) -> int:
         return int(cp.cuda.runtime.getDevice())
@@ -137,8 +137,8 @@ class CuPy(Adapter):
             return None
         if _DEVICE_TYPE != CUDA:
             return _core.Reader(self, fallback=dlpack.read_dlpack)
-        intakes = memoise(_intake, _DEVICE, "dtype", ("data", "mem", "__class__"))
-        return _core.Reader(self, intakes, fallback=_read)
+        specs = memoise(_spec, _DEVICE, "dtype", ("data", "mem", "__class__"))
+        return _core.Reader(self, specs, fallback=_read)
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type != _DEVICE_TYPE:
@@ -157,7 +157,7 @@ class CuPy(Adapter):
     def device_of(self, x: Any) -> Device | None:
         return self.device_from(x.device)
 
-    def placement(self, x: Any) -> tuple[Question]:
+    def placement(self, x: Any) -> tuple[Getter]:
         return (_DEVICE,)
 
 

@@ -17,7 +17,7 @@ import mlx.core as mx
 
 from .. import _core
 from .._adapter.adapter import Adapter
-from .._adapter.backend import NOWHERE, Backend, Handover
+from .._adapter.backend import NOWHERE, Backend, Exporter
 from .._errors import refusal
 from .._model.devices import HOST, Device
 from .._model.dtypes import BY_NAME, STANDARD, DType
@@ -46,11 +46,11 @@ def _read(x: Any) -> _core.Tensor:
 
 
 @cache
-def _intake() -> _core.Intake | None:
+def _spec() -> _core.ReadSpec | None:
     """A capsule holds a handle of its own, and is refused inside a trace."""
     with tolerating(Exception):
         if mx.array([1]).__dlpack_device__()[0] == HOST:
-            return _core.Intake(_core.Protocol.CAPSULE, via=mx.array.__dlpack__)
+            return _core.ReadSpec(_core.Protocol.CAPSULE, via=mx.array.__dlpack__)
     return None
 
 
@@ -75,9 +75,9 @@ class _MlxHost(Backend):
             copies_row_major=_copies_capsules(),
         )
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        adopt = _core.Call(mx.array, ..., _DTYPES[dtype.name])
-        return Handover(_core.Protocol.CAPSULE, adopt=adopt, label=dtype.number)
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
+        constructor = _core.Call(mx.array, ..., _DTYPES[dtype.name])
+        return Exporter(_core.Protocol.CAPSULE, constructor=constructor, label=dtype.number)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
         return mx.zeros(shape, _DTYPES[dtype.name], stream=mx.cpu)
@@ -91,7 +91,7 @@ class Mlx(Adapter):
 
     def reader(self, cls: type) -> _core.Reader | None:
         return (
-            _core.Reader(self, _intake(), fallback=_read, immutable=True)
+            _core.Reader(self, _spec(), fallback=_read, immutable=True)
             if issubclass(cls, mx.array)
             else None
         )

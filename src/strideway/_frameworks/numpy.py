@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version, wanted_by_name
-from .._adapter.backend import NOWHERE, Backend, Handover
+from .._adapter.backend import NOWHERE, Backend, Exporter
 from .._adapter.guards import Guard
 from .._adapter.masks import refuse_masked
 from .._model import dtypes
@@ -102,8 +102,8 @@ class _NumPyHost(Backend):
             takes_loose_booleans=True,
         )
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover(_core.Protocol.NDARRAY, descriptor=DESCRIPTORS[dtype.name])
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
+        return Exporter(_core.Protocol.NDARRAY, descriptor=DESCRIPTORS[dtype.name])
 
 
 class NumPy(Adapter):
@@ -114,15 +114,15 @@ class NumPy(Adapter):
 
     def reader(self, cls: type) -> _core.Reader | None:
         if issubclass(cls, np.generic):
-            intake = _core.Intake(_core.Protocol.NDARRAY, via=np.array, marks=Mark.COPIED)
-            return _core.Reader(None, intake, fallback=read_scalar)
+            spec = _core.ReadSpec(_core.Protocol.NDARRAY, via=np.array, marks=Mark.COPIED)
+            return _core.Reader(None, spec, fallback=read_scalar)
         if not issubclass(cls, np.ndarray):
             return None
         if cls is np.ndarray:
-            return _core.Reader(self, _core.Intake(_core.Protocol.NDARRAY), fallback=read_array)
+            return _core.Reader(self, _core.ReadSpec(_core.Protocol.NDARRAY), fallback=read_array)
         has_no_mask = Guard(_core.Call(getattr, ..., "mask", None), None)
-        intake = _core.Intake(_core.Protocol.NDARRAY, guards=(has_no_mask,))
-        return _core.Reader(self, intake, fallback=_read_subclass)
+        spec = _core.ReadSpec(_core.Protocol.NDARRAY, guards=(has_no_mask,))
+        return _core.Reader(self, spec, fallback=_read_subclass)
 
     def new_backend(self, device_type: int) -> Backend:
         return _NumPyHost() if device_type == HOST else NOWHERE

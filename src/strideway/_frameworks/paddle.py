@@ -15,10 +15,10 @@ import paddle
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version, wanted_by_name
-from .._adapter.backend import NOWHERE, Backend, FixedBackend, Handover
+from .._adapter.backend import NOWHERE, Backend, Exporter, FixedBackend
 from .._adapter.dlpack import exchange_api
 from .._adapter.guards import Guard
-from .._adapter.memo import Question
+from .._adapter.memo import Getter
 from .._adapter.protocols import read_any
 from .._errors import refusal
 from .._model.devices import HOST, Device
@@ -51,7 +51,7 @@ def _read(x: Any) -> object:
     return read_any(x.detach())
 
 
-def _intake(cls: Any) -> _core.Intake | None:
+def _spec(cls: Any) -> _core.ReadSpec | None:
     """On a GPU the stream is left to `__dlpack__`."""
     api = exchange_api(cls)
     if not api or not hasattr(cls, "_is_initialized") or not _is_for_the_host_only():
@@ -62,7 +62,7 @@ def _intake(cls: Any) -> _core.Intake | None:
         Guard("is_leaf", True),
         Guard(cls._is_initialized, True),
     )
-    return _core.Intake(_core.Protocol.EXCHANGE_API, api=api, guards=guards)
+    return _core.ReadSpec(_core.Protocol.EXCHANGE_API, api=api, guards=guards)
 
 
 def _is_for_the_host_only() -> bool:
@@ -70,11 +70,13 @@ def _is_for_the_host_only() -> bool:
     return not (accelerated or paddle.device.get_all_custom_device_type())
 
 
-def _handover(reader: _core.Reader | None, dtype: DType) -> Handover:
+def _exporter(reader: _core.Reader | None, dtype: DType) -> Exporter:
     if api := exchange_api(paddle.Tensor):
-        return Handover(_core.Protocol.EXCHANGE_API, result_reader=reader, api=api)
-    adopt = paddle.from_dlpack
-    return Handover(_core.Protocol.CAPSULE, adopt=adopt, result_reader=reader, label=dtype.number)
+        return Exporter(_core.Protocol.EXCHANGE_API, result_reader=reader, api=api)
+    constructor = paddle.from_dlpack
+    return Exporter(
+        _core.Protocol.CAPSULE, constructor=constructor, result_reader=reader, label=dtype.number
+    )
 
 
 class Paddle(Adapter):
@@ -84,12 +86,12 @@ class Paddle(Adapter):
     def reader(self, cls: type) -> _core.Reader | None:
         if not issubclass(cls, (paddle.Tensor, paddle.pir.Value)):
             return None
-        return _core.Reader(self, _intake(cls), fallback=_read, tagged=True)
+        return _core.Reader(self, _spec(cls), fallback=_read, tagged=True)
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type != HOST:
             return NOWHERE
-        return FixedBackend(_CAPABILITIES, partial(_handover, self.reader(paddle.Tensor)))
+        return FixedBackend(_CAPABILITIES, partial(_exporter, self.reader(paddle.Tensor)))
 
     def dtype_from(self, spelled: Any) -> WantedDType | None:
         return wanted_by_name(spelled.name.lower()) if isinstance(spelled, paddle.dtype) else None
@@ -106,7 +108,7 @@ class Paddle(Adapter):
     def device_of(self, x: Any) -> Device | None:
         return Device("cpu") if _is_for_the_host_only() else super().device_of(x)
 
-    def placement(self, x: Any) -> Sequence[Question] | None:
+    def placement(self, x: Any) -> Sequence[Getter] | None:
         return () if _is_for_the_host_only() else (methodcaller("__dlpack_device__"),)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from .. import _core
 from .._adapter import dlpack, protocols
 from .._adapter.adapter import Adapter
-from .._adapter.backend import NOWHERE, Backend, adopting
+from .._adapter.backend import NOWHERE, Backend, backend_of
 from .._adapter.framework import Framework
 from .._model.devices import HOST
 from .._model.dtypes import BY_NAME
@@ -34,8 +34,8 @@ class Plugin(Adapter):
         if not issubclass(cls, self.types):
             return None
         is_exposed = getattr(self._described.expose, "__func__", None) is Framework.expose
-        intake = protocols.intake(cls) if is_exposed else None
-        return _core.Reader(self, intake, fallback=self._read, immutable=self.immutable)
+        spec = protocols.spec(cls) if is_exposed else None
+        return _core.Reader(self, spec, fallback=self._read, immutable=self.immutable)
 
     def _read(self, x: Any) -> object:
         exposed = self._described.expose(x)
@@ -58,7 +58,7 @@ class Plugin(Adapter):
             copied_layouts=_COPIED_LAYOUTS[described.strides],
             is_immutable=described.immutable,
         )
-        return adopting(capabilities, described.adopt)
+        return backend_of(capabilities, described.adopt)
 
 
 def _check(described: Framework) -> None:

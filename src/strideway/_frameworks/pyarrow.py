@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version, unique_columns
-from .._adapter.backend import NOWHERE, Adopter, Backend, FixedBackend, Handover
+from .._adapter.backend import NOWHERE, Backend, Constructor, Exporter, FixedBackend
 from .._adapter.guards import Guard, Item
 from .._adapter.memo import memoise
 from .._errors import ConversionError, has_nulls, refusal, unexchangeable
@@ -166,7 +166,7 @@ def _has_c_interface() -> bool:
     return False
 
 
-def _intake(x: Any) -> _core.Intake | None:
+def _spec(x: Any) -> _core.ReadSpec | None:
     """For numbers, and for fixed-size lists or tensors of them."""
     own = x.type
     is_nested = isinstance(own, pa.FixedShapeTensorType | pa.FixedSizeListType)
@@ -176,23 +176,21 @@ def _intake(x: Any) -> _core.Intake | None:
         return None
     dtype, row, steps = _row_of(own)
     item = Item(dtype.number, row, tuple(step * dtype.size for step in steps))
-    intake = partial(
-        _core.Intake, _core.Protocol.ARROW, export=pa.Array._export_to_c_device, item=item
+    spec = partial(
+        _core.ReadSpec, _core.Protocol.ARROW, export=pa.Array._export_to_c_device, item=item
     )
     if isinstance(x, pa.ChunkedArray):
-        return intake(
-            guards=(Guard("num_chunks", 1),), via=_core.Call(pa.ChunkedArray.chunk, ..., 0)
-        )
-    return intake()
+        return spec(guards=(Guard("num_chunks", 1),), via=_core.Call(pa.ChunkedArray.chunk, ..., 0))
+    return spec()
 
 
-def _intake_by_id(x: Any) -> _core.Intake | _core.Memo[_core.Intake | None] | None:
+def _spec_by_id(x: Any) -> _core.ReadSpec | _core.Memo[_core.ReadSpec | None] | None:
     """A whole type is slow to hash, and a number's id says as much."""
     is_nested = isinstance(x.type, pa.BaseExtensionType | pa.FixedSizeListType)
-    return memoise(_intake, "type") if is_nested else _intake(x)
+    return memoise(_spec, "type") if is_nested else _spec(x)
 
 
-def _importer(tensor: _core.Tensor, device: Device | None) -> Adopter | None:
+def _importer(tensor: _core.Tensor, device: Device | None) -> Constructor | None:
     if not tensor.nbytes or not _has_c_interface():
         return None
     scalar, row = _TYPES[tensor.dtype], tensor.shape[1:]
@@ -200,7 +198,7 @@ def _importer(tensor: _core.Tensor, device: Device | None) -> Adopter | None:
     return _core.Call(pa.Array._import_from_c, ..., own)
 
 
-_HANDOVER = Handover(_core.Protocol.ARROW, _adopt, adopter_for=_importer)
+_EXPORTER = Exporter(_core.Protocol.ARROW, _adopt, constructor_for=_importer)
 
 
 class Arrow(Adapter):
@@ -211,14 +209,14 @@ class Arrow(Adapter):
 
     def reader(self, cls: type) -> _core.Reader | None:
         if issubclass(cls, (pa.Array, pa.ChunkedArray)):
-            return _core.Reader(self, memoise(_intake_by_id, ("type", "id")), fallback=_read)
+            return _core.Reader(self, memoise(_spec_by_id, ("type", "id")), fallback=_read)
         return (
             _core.Reader(self, fallback=_read) if issubclass(cls, (pa.Tensor, pa.Scalar)) else None
         )
 
     def new_backend(self, device_type: int) -> Backend:
         return (
-            FixedBackend(_CAPABILITIES, lambda dtype: _HANDOVER) if device_type == HOST else NOWHERE
+            FixedBackend(_CAPABILITIES, lambda dtype: _EXPORTER) if device_type == HOST else NOWHERE
         )
 
     def columns(self, table: Any) -> Iterable[tuple[Any, Any]]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .._adapter.adapter import Adapter
-from .._adapter.backend import NOWHERE, Backend, FixedBackend, Handover
-from .._core import Intake, Protocol, Reader, Tensor
+from .._adapter.backend import NOWHERE, Backend, Exporter, FixedBackend
+from .._core import Protocol, Reader, ReadSpec, Tensor
 from .._model.devices import CUDA, HOST
 from .._model.dtypes import BY_NAME
 from .._model.facts import Capabilities
@@ -18,12 +18,12 @@ class Strideway(Adapter):
         self._capabilities = capabilities
 
     def reader(self, cls: type) -> Reader | None:
-        return Reader(self, Intake(Protocol.TENSOR)) if cls is Tensor else None
+        return Reader(self, ReadSpec(Protocol.TENSOR)) if cls is Tensor else None
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type not in (HOST, CUDA):
             return NOWHERE
-        return FixedBackend(self._capabilities, lambda dtype: Handover(Protocol.TENSOR))
+        return FixedBackend(self._capabilities, lambda dtype: Exporter(Protocol.TENSOR))
 
 
 _ANY_LAYOUT = Capabilities(frozenset(BY_NAME), says_read_only=True, takes_loose_booleans=True)

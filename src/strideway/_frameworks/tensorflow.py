@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version
-from .._adapter.backend import NOWHERE, Adopter, Backend, FixedBackend, Handover
+from .._adapter.backend import NOWHERE, Backend, Constructor, Exporter, FixedBackend
 from .._adapter.guards import Guard
 from .._adapter.memo import memoise
 from .._errors import refusal, type_name, unexchangeable
@@ -81,7 +81,7 @@ def _read(x: Any) -> _core.Tensor:
     )  # its __dlpack__ takes no stream
 
 
-def _intake(x: Any) -> _core.Intake | None:
+def _spec(x: Any) -> _core.ReadSpec | None:
     """For an eager tensor. It has the private calls that `to_dlpack` and the tapes end in."""
     if x.dtype.name not in _DTYPES:
         return None
@@ -94,7 +94,7 @@ def _intake(x: Any) -> _core.Intake | None:
             sees_tapes = no_tape_records() is False
         if sees_tapes and _core.read_capsule(export(sample), sample).ptr == _read(sample).ptr:
             guard = Guard(no_tape_records, True, arguments=())
-            return _core.Intake(_core.Protocol.CAPSULE, via=export, guards=(guard,))
+            return _core.ReadSpec(_core.Protocol.CAPSULE, via=export, guards=(guard,))
     return None
 
 
@@ -118,18 +118,18 @@ def _contexts() -> Callable[[], Any] | None:
     return None
 
 
-def _importer(current_context: Callable[[], Any], *layout: object) -> Adopter:
+def _importer(current_context: Callable[[], Any], *layout: object) -> Constructor:
     context = current_context()
     context.ensure_initialized()
     calls = import_module("tensorflow.python.pywrap_tfe")
     return _core.Call(calls.TFE_FromDlpackCapsule, ..., context._handle)
 
 
-def _handover(reader: _core.Reader | None, dtype: DType) -> Handover:
-    handover = Handover(_core.Protocol.CAPSULE, _import, reader, label=dtype.number)
+def _exporter(reader: _core.Reader | None, dtype: DType) -> Exporter:
+    exporter = Exporter(_core.Protocol.CAPSULE, _import, reader, label=dtype.number)
     if current := _contexts():
-        return handover._replace(adopter_for=partial(_importer, current), context=(current,))
-    return handover
+        return exporter._replace(constructor_for=partial(_importer, current), context=(current,))
+    return exporter
 
 
 class TensorFlow(Adapter):
@@ -142,13 +142,13 @@ class TensorFlow(Adapter):
         if not issubclass(cls, (tf.Tensor, tf.Variable, *_NOT_DENSE)):
             return None
         dtype_number = getattr(cls, "_datatype_enum", None)  # only eager tensors have it
-        intakes = memoise(_intake, dtype_number) if dtype_number else None
-        return _core.Reader(self, intakes, fallback=_read, immutable=True, tagged=True)
+        specs = memoise(_spec, dtype_number) if dtype_number else None
+        return _core.Reader(self, specs, fallback=_read, immutable=True, tagged=True)
 
     def new_backend(self, device_type: int) -> Backend:
         if device_type != HOST:
             return NOWHERE
-        return FixedBackend(_CAPABILITIES, partial(_handover, self.reader(tf.Tensor)))
+        return FixedBackend(_CAPABILITIES, partial(_exporter, self.reader(tf.Tensor)))
 
     def device_from(self, device: Any) -> Device | None:
         name = device.name if isinstance(device, tf.config.LogicalDevice) else device

@@ -8,7 +8,7 @@ import tvm_ffi
 
 from .. import _core
 from .._adapter.adapter import Adapter
-from .._adapter.backend import NOWHERE, Backend, adopting
+from .._adapter.backend import NOWHERE, Backend, backend_of
 from .._adapter.protocols import read_any
 from .._model import dtypes
 from .._model.devices import HOST, Device, parse_device
@@ -28,11 +28,11 @@ class TvmFfi(Adapter):
         if not issubclass(cls, tvm_ffi.Tensor):
             return None
         # Its versioned export has no flags to add, and takes three times as long.
-        intake = _core.Intake(_core.Protocol.CAPSULE, via=cls.__dlpack__)
-        return _core.Reader(self, intake, fallback=read_any)
+        spec = _core.ReadSpec(_core.Protocol.CAPSULE, via=cls.__dlpack__)
+        return _core.Reader(self, spec, fallback=read_any)
 
     def new_backend(self, device_type: int) -> Backend:
-        return adopting(_CAPABILITIES, tvm_ffi.from_dlpack) if device_type == HOST else NOWHERE
+        return backend_of(_CAPABILITIES, tvm_ffi.from_dlpack) if device_type == HOST else NOWHERE
 
     def device_from(self, device: Any) -> Device | None:
         return parse_device(str(device)) if isinstance(device, tvm_ffi.Device) else None

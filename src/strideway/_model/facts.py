@@ -104,7 +104,7 @@ class Capabilities(NamedTuple):
     alignment: int = 1
     takes_split_items: bool = False  # addresses and strides need not be multiples of the item size
     copied_layouts: Trait = Trait.NONE
-    copied_dtypes: frozenset[str] = frozenset()  # which its handover copies, and safely
+    copied_dtypes: frozenset[str] = frozenset()  # which its exporter copies, and safely
     takes_loose_booleans: bool = False  # it computes rightly on a true that is not stored as 1
     storage_dtypes: frozenset[str] = frozenset()  # which it holds, but has no arithmetic for
     has_32_bit_indices: bool = False
@@ -114,7 +114,7 @@ class Capabilities(NamedTuple):
     donates: bool = False  # except that it writes into an array which is donated to it
     shares: bool = True
     allocates: bool = False  # it does not share, and gives memory of its own to be filled
-    copies_row_major: bool = False  # though if nothing need change, its handover can copy
+    copies_row_major: bool = False  # though if nothing need change, its exporter can copy
     only_describes: bool = False  # the target of view()
     narrowed: Mapping[str, str] = MappingProxyType({})  # dtypes that a setting takes away
     widen: str = ""  # the statement that gives them back

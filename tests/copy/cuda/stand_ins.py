@@ -148,8 +148,8 @@ def xla():
             if cls is not XlaArray:
                 return None
             gpu = OnGpu(0, export=XlaArray.__dlpack__)
-            intake = _core.Intake(_core.Protocol.CAPSULE, gpu=gpu)
-            return _core.Reader(self, intake, fallback=dlpack.read_dlpack, immutable=True)
+            spec = _core.ReadSpec(_core.Protocol.CAPSULE, gpu=gpu)
+            return _core.Reader(self, spec, fallback=dlpack.read_dlpack, immutable=True)
 
         def new_backend(self, device_type):
             return Backend(None) if device_type == CUDA else NOWHERE

@@ -137,5 +137,5 @@ def test_jax_has_the_export_that_reads_its_gpu_arrays():
     assert sw.view(reading._private_export("float32")(x, stream=None)).ptr == address(x)
     client = types.SimpleNamespace(platform_version="PJRT C API\ncuda 13000")
     gpu = types.SimpleNamespace(platform="gpu", client=client, local_hardware_id=0)
-    assert reading._gpu_intake(gpu, "device", "float32")
-    assert reading._gpu_intake(gpu, "pinned_host", "float32") is None
+    assert reading._gpu_spec(gpu, "device", "float32")
+    assert reading._gpu_spec(gpu, "pinned_host", "float32") is None

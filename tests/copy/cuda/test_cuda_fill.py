@@ -95,7 +95,7 @@ def test_a_host_source_may_be_refilled_at_once(beta, index):
 @pytest.mark.parametrize("side", ["source", "destination"])
 @pytest.mark.parametrize("kind", ["__dlpack__", "no stream"])
 def test_a_side_whose_stream_is_unknown_is_waited_for(driver, alpha, beta, side, kind):
-    class Stranger(Producer):
+    class ThirdParty(Producer):
         def __dlpack__(self, *, stream=None):
             driver.order(0, hidden.ptr, stream)
             return self.capsule()
@@ -103,14 +103,14 @@ def test_a_side_whose_stream_is_unknown_is_waited_for(driver, alpha, beta, side,
     with alpha.cuda.Stream() as hidden, beta.cuda.Stream():
         x, other = alpha.asarray(ramp(2)), beta.asarray(ramp(2) * 10)
         interface = {"shape": (2,), "typestr": "<f4", "data": (x.data.ptr, False), "version": 2}
-        stranger = types.SimpleNamespace(__cuda_array_interface__=interface)
+        third_party = types.SimpleNamespace(__cuda_array_interface__=interface)
         if kind == "__dlpack__":
-            stranger = Stranger(ramp(2), device_type=2, data=x.data.ptr)
+            third_party = ThirdParty(ramp(2), device_type=2, data=x.data.ptr)
         if side == "destination":
-            sw.copy_into(stranger, other)
+            sw.copy_into(third_party, other)
             assert x.get().tolist() == [10, 20]
         else:
-            sw.copy_into(other, stranger)
+            sw.copy_into(other, third_party)
             x.fill(0)
             driver.finish(0, hidden.ptr)
             assert other.get().tolist() == [1, 2]

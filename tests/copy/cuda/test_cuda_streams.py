@@ -27,7 +27,7 @@ def described(x):
 
 
 class OnStream(Producer):
-    """A stranger's tensor, which orders the consumer's stream as the standard asks."""
+    """A third party's tensor, which orders the consumer's stream as the standard asks."""
 
     def __init__(self, driver, x, stream, **changes):
         super().__init__(**{**described(x), **changes})
@@ -245,7 +245,7 @@ def test_numbas_interface_means_the_default_stream_by_none(driver, alpha, beta):
     assert_refused(stray, "beta", "unreadable", "on no device")
 
 
-def test_a_copy_from_a_stranger_is_finished(driver, alpha, beta):
+def test_a_copy_from_a_third_party_is_finished(driver, alpha, beta):
     """Its next write is on a stream that nobody can make wait."""
     with alpha.cuda.Stream() as stream, beta.cuda.Stream():
         producer = OnStream(driver, alpha.asarray(ramp(2)), stream)
@@ -255,7 +255,7 @@ def test_a_copy_from_a_stranger_is_finished(driver, alpha, beta):
         assert copy.get().tolist() == [1, 2]
 
 
-def test_an_export_orders_a_strangers_stream_and_never_touches_it_again(driver, alpha, beta):
+def test_an_export_orders_a_third_partys_stream_and_never_touches_it_again(driver, alpha, beta):
     x, stream = alpha.asarray(ramp(2)), beta.cuda.Stream()
     capsule = sw.view(x).__dlpack__(stream=stream.ptr)
     driver.finish(0, stream.ptr)

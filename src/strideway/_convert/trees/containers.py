@@ -91,7 +91,7 @@ def _by_constructor(old: Any, items: Items) -> Any:
 
 
 def _built(build: Callable[[Any, Items], Any], old: Any, items: Items) -> Any:
-    with tolerating(Exception):  # a stranger's type may refuse in any way
+    with tolerating(Exception):  # a third party's type may refuse in any way
         new = build(old, items)
         if new is not None and _holds(new, items):
             return new

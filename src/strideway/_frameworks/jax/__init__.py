@@ -10,7 +10,7 @@ import jax
 from ... import _core
 from ..._adapter.adapter import Adapter, require_version
 from ..._adapter.backend import NOWHERE, Backend
-from ..._adapter.memo import Question
+from ..._adapter.memo import Getter
 from ..._errors import refusal
 from ..._model import dtypes
 from ..._model.devices import CUDA, HOST, ROCM, Device
@@ -46,7 +46,7 @@ class Jax(Adapter):
             return None
         return _core.Reader(
             self,
-            reading.intakes(cls),
+            reading.specs(cls),
             fallback=reading.read,
             immutable=True,
             tagged=True,
@@ -88,7 +88,7 @@ class Jax(Adapter):
     def is_weakly_typed(self, x: Any) -> bool:
         return not isinstance(x, jax.core.Tracer) and bool(getattr(x, "weak_type", False))
 
-    def placement(self, x: Any) -> tuple[Question, ...]:
+    def placement(self, x: Any) -> tuple[Getter, ...]:
         if isinstance(x, jax.core.Tracer):
             return ()
         return reading.sharding_attribute(type(x)), "_committed", ("aval", "weak_type")

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from packaging.version import Version
 
 from ... import _core
-from ..._adapter.backend import Adopter, Handover
+from ..._adapter.backend import Constructor, Exporter
 from ..._adapter.gpu import CudaBackend, casts_faithfully
 from ..._model import dtypes
 from ..._model.devices import Device, Stream
@@ -52,7 +52,7 @@ _CAPABILITIES = Capabilities(
 )
 
 # For tensors like the one given, on a device, and committed to it or not.
-Importer = Callable[[_core.Tensor, Any, bool], Adopter]
+Importer = Callable[[_core.Tensor, Any, bool], Constructor]
 
 
 @cache
@@ -90,17 +90,17 @@ def _import_publicly(tensor: _core.Tensor) -> Any:
         return jax.dlpack.from_dlpack(tensor)
 
 
-def _public_importer(like: _core.Tensor, device: Any, committed: bool) -> Adopter:
+def _public_importer(like: _core.Tensor, device: Any, committed: bool) -> Constructor:
     """Its results are always committed: no public call undoes that."""
     return _import_publicly
 
 
-def _private_importer(like: _core.Tensor, device: Any, committed: bool) -> Adopter:
+def _private_importer(like: _core.Tensor, device: Any, committed: bool) -> Constructor:
     from jax._src.array import ArrayImpl
     from jax._src.lib import xla_client
 
     stream = import_stream(device)
-    steps: list[Adopter] = [
+    steps: list[Constructor] = [
         methodcaller("__dlpack__", stream=stream),
         _core.Call(xla_client._xla.dlpack_managed_tensor_to_buffer, ..., device, stream),
     ]
@@ -108,7 +108,7 @@ def _private_importer(like: _core.Tensor, device: Any, committed: bool) -> Adopt
         aval = jax.core.ShapedArray(like.shape, numpy_adapter.DESCRIPTORS[like.dtype])
         sharding, skips_checks = sharding_on(device), True
         steps.append(_core.Call(ArrayImpl, aval, sharding, [...], committed, skips_checks))
-    return partial(_core.ask, tuple(steps))
+    return partial(_core.call_getter, tuple(steps))
 
 
 @cache
@@ -141,7 +141,7 @@ def adopt(tensor: _core.Tensor, native: Any, committed: bool) -> Any:
         return array != 0 if tensor.dtype == "bool" else jax.lax.bitcast_convert_type(array, dtype)
 
 
-def _adopter_for(tensor: _core.Tensor, device: Device | None) -> Adopter:
+def _constructor_for(tensor: _core.Tensor, device: Device | None) -> Constructor:
     native = gpu_numbered(tensor.__dlpack_device__()[1])
     committed = device.committed if device else native != default_device()
     if tensor.ptr and tensor.dtype not in BY_BYTES:
@@ -149,7 +149,9 @@ def _adopter_for(tensor: _core.Tensor, device: Device | None) -> Adopter:
     else:
         import_ = _core.Call(adopt, ..., native, committed)
     # The release must wait for JAX even if `stream=` has named another stream.
-    return partial(_core.ask, (_core.Call(_core.cuda_share, ..., _stream_on(native)), import_))
+    return partial(
+        _core.call_getter, (_core.Call(_core.cuda_share, ..., _stream_on(native)), import_)
+    )
 
 
 @lru_cache(maxsize=256)
@@ -174,13 +176,13 @@ class JaxCuda(CudaBackend):
     def capabilities(self, setting: int) -> Capabilities:
         return _CAPABILITIES._replace(narrowed={} if setting else NARROWED)
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover(
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
+        return Exporter(
             _core.Protocol.TENSOR,
             result_reader=self._result_reader,
             current_stream=self.current_stream,
             wants_legacy=True,
-            adopter_for=_adopter_for,
+            constructor_for=_constructor_for,
             # `clear_backends` renews the list of devices.
             context=(
                 jax.local_devices,

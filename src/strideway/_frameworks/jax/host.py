@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from ... import _core
-from ..._adapter.backend import Adopter, Backend, Handover
+from ..._adapter.backend import Backend, Constructor, Exporter
 from ..._model import dtypes
 from ..._model.devices import Device
 from ..._model.dtypes import NARROWED, DType
@@ -63,7 +63,7 @@ def _put_publicly(array: Any, device: Device | None) -> Any:
         return jax.device_put(array, native if committed else None)
 
 
-def _private_adopter(tensor: _core.Tensor, device: Device | None) -> Adopter:
+def _private_constructor(tensor: _core.Tensor, device: Device | None) -> Constructor:
     """The call that `device_put` ends in, less the 50 microseconds that lead up to it.
 
     It fails under a transfer guard, which lets only `device_put` through.
@@ -77,7 +77,7 @@ def _private_adopter(tensor: _core.Tensor, device: Device | None) -> Adopter:
 
 def _put_privately(array: Any, device: Device | None) -> Any:
     try:
-        return _private_adopter(_core.view(array), device)(array)
+        return _private_constructor(_core.view(array), device)(array)
     except RuntimeError as error:
         reraise_interrupt(error)
         return _put_publicly(array, device)
@@ -147,13 +147,13 @@ class JaxHost(Backend):
     def capabilities(self, setting: int) -> Capabilities:
         return _measured_capabilities()._replace(narrowed={} if setting else NARROWED)
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return Handover(
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
+        return Exporter(
             _core.Protocol.NDARRAY,
             _put_publicly,
             self._result_reader,
             descriptor=numpy_adapter.DESCRIPTORS[dtype.name],
-            adopter_for=_private_adopter if _put() is _put_privately else None,
+            constructor_for=_private_constructor if _put() is _put_privately else None,
             # `clear_backends` renews the list of devices.
             context=(jax.local_devices, partial(getattr, jax.config, "jax_default_device")),
         )

@@ -28,11 +28,11 @@ def sharding_attribute(cls: type) -> str:
     return "_sharding" if hasattr(cls, "_sharding") else "sharding"  # the property is Python code
 
 
-def intakes(cls: type) -> _core.Memo[_core.Intake | None]:
-    return memoise(_intake, sharding_attribute(cls), ("aval", "dtype"))
+def specs(cls: type) -> _core.Memo[_core.ReadSpec | None]:
+    return memoise(_spec, sharding_attribute(cls), ("aval", "dtype"))
 
 
-def _intake(x: Any) -> _core.Intake | None:
+def _spec(x: Any) -> _core.ReadSpec | None:
     device, *others = x.sharding.device_set
     dtype = dtypes.foreign(x.dtype.name)
     # Either protocol would also serve a replicated array, and hide that it is one.
@@ -41,19 +41,21 @@ def _intake(x: Any) -> _core.Intake | None:
     if not x.sharding.is_fully_replicated:  # as from pmap, whose one shard lacks an axis
         return None
     if device.platform != "cpu":
-        return _gpu_intake(device, x.sharding.memory_kind, dtype.name)
+        return _gpu_spec(device, x.sharding.memory_kind, dtype.name)
     if dtype.is_standard:
-        return _core.Intake(_core.Protocol.BUFFER)
+        return _core.ReadSpec(_core.Protocol.BUFFER)
     export = _private_export(dtype.name)
-    return _core.Intake(_core.Protocol.CAPSULE, via=(_second_handle(), export)) if export else None
+    return (
+        _core.ReadSpec(_core.Protocol.CAPSULE, via=(_second_handle(), export)) if export else None
+    )
 
 
-def _gpu_intake(device: Any, memory_kind: str | None, name: str) -> _core.Intake | None:
+def _gpu_spec(device: Any, memory_kind: str | None, name: str) -> _core.ReadSpec | None:
     is_cuda = kind_of(device) == "cuda" and memory_kind in (None, "device")
     if not is_cuda or not (export := _private_export(name)):
         return None
     gpu = OnGpu(device.local_hardware_id, export=export)
-    return _core.Intake(_core.Protocol.CAPSULE, via=_second_handle(), gpu=gpu)
+    return _core.ReadSpec(_core.Protocol.CAPSULE, via=_second_handle(), gpu=gpu)
 
 
 def _second_handle() -> Any:
@@ -95,7 +97,7 @@ def _read_through_numpy(x: Any) -> _core.Tensor:
 
 
 def read(x: Any) -> object:
-    """For whatever has no intake: shards, captures, permuted layouts and the refusals."""
+    """For whatever has no spec: shards, captures, permuted layouts and the refusals."""
     if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
         raise unexchangeable(x.dtype, "x = jax.random.key_data(x)")
     if x.is_deleted():

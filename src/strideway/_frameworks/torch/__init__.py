@@ -17,7 +17,7 @@ from torch.utils.dlpack import from_dlpack
 from ... import _core
 from ..._adapter.adapter import Adapter, require_version
 from ..._adapter.backend import NOWHERE, Backend
-from ..._adapter.memo import Question
+from ..._adapter.memo import Getter
 from ..._model.devices import CUDA, HOST, METAL, ONEAPI, ROCM, SEVERAL, Device, plain_kind
 from ..._model.facts import WantedDType
 from . import host
@@ -54,7 +54,7 @@ class Torch(Adapter):
         is_plain = cls in (torch.Tensor, torch.nn.Parameter)
         return _core.Reader(
             self,
-            host.INTAKE if is_plain else None,
+            host.READ_SPEC if is_plain else None,
             storage=host.STORAGE,
             fallback=host.read_plain,
             look=host.look_at,
@@ -106,7 +106,7 @@ class Torch(Adapter):
             return Device(SEVERAL, native=(x.device_mesh, tuple(x.placements)))
         return self.device_from(x.device)
 
-    def placement(self, x: Any) -> Sequence[Question] | None:
+    def placement(self, x: Any) -> Sequence[Getter] | None:
         if type(x) not in (torch.Tensor, torch.nn.Parameter):
             return None if _is_distributed(type(x), "tensor", "DTensor") else ("device",)
         return (torch.Tensor.is_cpu,) if x.is_cpu else (torch.Tensor.is_cpu, torch.Tensor.device)

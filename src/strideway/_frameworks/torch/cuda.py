@@ -9,7 +9,7 @@ import torch
 
 from ... import _core
 from ..._adapter import dlpack
-from ..._adapter.backend import Backend, Handover
+from ..._adapter.backend import Backend, Exporter
 from ..._adapter.gpu import ORDERED, CudaBackend, StreamRecorder, casts_faithfully
 from ..._core import Protocol
 from ..._model.devices import AnyStream
@@ -49,12 +49,12 @@ class TorchCuda(CudaBackend):
     def capabilities(self, setting: int) -> Capabilities:
         return self._host.capabilities(setting)
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         torch.cuda.init()  # an import by the exchange API would leave its allocator unprepared
-        handover = self._host.handover(dtype, element)
-        if handover.protocol is Protocol.EXCHANGE_API:  # which names the stream too, and faster
-            return handover
-        return handover._replace(current_stream=self.current_stream)
+        exporter = self._host.exporter(dtype, element)
+        if exporter.protocol is Protocol.EXCHANGE_API:  # which names the stream too, and faster
+            return exporter
+        return exporter._replace(current_stream=self.current_stream)
 
     def current_device(self) -> int:
         return int(torch.cuda.current_device())

@@ -13,7 +13,7 @@ from torch.utils.dlpack import from_dlpack
 
 from ... import _core
 from ..._adapter import dlpack
-from ..._adapter.backend import Backend, Handover
+from ..._adapter.backend import Backend, Exporter
 from ..._adapter.guards import Guard, Storage, only
 from ..._adapter.masks import refuse_masked
 from ..._core import Protocol
@@ -44,15 +44,17 @@ _GUARDS = (
     ),
     Guard(torch.Tensor.dtype, torch.int8, dtypes=only([dtypes.BY_NAME["int8"]])),
     Guard(torch.Tensor.dtype, torch.uint8, dtypes=only([dtypes.BY_NAME["uint8"]])),
-    # Without these private names the question is asked publicly, here or by `read_plain`.
+    # Without these private names the check is made publicly, here or by `read_plain`.
     Guard(_FX, False, arguments=("_is_fx_tracing_flag",))
     if "_is_fx_tracing_flag" in _FX
     else Guard(getattr(torch._C, "_is_torch_function_mode_enabled", object), False, arguments=()),
     Guard(getattr(torch._C, "_is_tracing", torch.jit.is_tracing), False, arguments=()),
     Guard(vars(forward_ad), -1, arguments=("_current_level",)),
 )
-INTAKE = (
-    _core.Intake(Protocol.EXCHANGE_API, api=EXCHANGE_API, guards=_GUARDS) if EXCHANGE_API else None
+READ_SPEC = (
+    _core.ReadSpec(Protocol.EXCHANGE_API, api=EXCHANGE_API, guards=_GUARDS)
+    if EXCHANGE_API
+    else None
 )
 
 
@@ -219,14 +221,16 @@ class TorchHost(Backend):
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
         return workers.shared_tensor(shape, dtype)
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         reader = self._result_reader
         if not dtype.is_standard and not _imports(dtype):
-            adopt = partial(_import_bits, getattr(torch, dtype.name))
+            constructor = partial(_import_bits, getattr(torch, dtype.name))
             bits = dtypes.BY_NAME[f"int{8 * dtype.size}"]
-            return Handover(Protocol.CAPSULE, adopt=adopt, result_reader=reader, label=bits.number)
+            return Exporter(
+                Protocol.CAPSULE, constructor=constructor, result_reader=reader, label=bits.number
+            )
         if EXCHANGE_API:
-            return Handover(Protocol.EXCHANGE_API, result_reader=reader, api=EXCHANGE_API)
-        return Handover(
-            Protocol.CAPSULE, adopt=from_dlpack, result_reader=reader, label=dtype.number
+            return Exporter(Protocol.EXCHANGE_API, result_reader=reader, api=EXCHANGE_API)
+        return Exporter(
+            Protocol.CAPSULE, constructor=from_dlpack, result_reader=reader, label=dtype.number
         )

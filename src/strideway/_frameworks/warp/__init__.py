@@ -13,7 +13,7 @@ import warp as wp
 from ... import _core
 from ..._adapter.adapter import Adapter, require_version
 from ..._adapter.backend import NOWHERE, Backend
-from ..._adapter.memo import Question, memoise
+from ..._adapter.memo import Getter, memoise
 from ..._model import dtypes
 from ..._model.devices import CUDA, HOST, Device
 from ..._model.dtypes import DType
@@ -35,7 +35,7 @@ class Warp(Adapter):
     def reader(self, cls: type) -> _core.Reader | None:
         if issubclass(cls, wp.array):
             return _core.Reader(
-                self, memoise(host.intake, _DEVICE, "dtype"), fallback=host.read, tagged=True
+                self, memoise(host.spec, _DEVICE, "dtype"), fallback=host.read, tagged=True
             )
         if any(base.__name__ in _OTHER_ARRAYS for base in cls.__mro__):
             return _core.Reader(self, fallback=host.refuse_indirect)
@@ -69,7 +69,7 @@ class Warp(Adapter):
     def device_of(self, x: Any) -> Device | None:
         return self.device_from(x.device)
 
-    def placement(self, x: Any) -> tuple[Question]:
+    def placement(self, x: Any) -> tuple[Getter]:
         return (_DEVICE,)
 
 

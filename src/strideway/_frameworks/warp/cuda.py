@@ -6,7 +6,7 @@ from typing import Any
 
 import warp as wp
 
-from ..._adapter.backend import Backend, Handover
+from ..._adapter.backend import Backend, Exporter
 from ..._adapter.gpu import CudaBackend
 from ..._model.dtypes import DType
 from ..._model.facts import Capabilities, Element
@@ -24,8 +24,8 @@ class WarpCuda(CudaBackend):
     def capabilities(self, setting: int) -> Capabilities:
         return self._host.capabilities(setting)
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
-        return self._host.handover(dtype, element)._replace(current_stream=self.current_stream)
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
+        return self._host.exporter(dtype, element)._replace(current_stream=self.current_stream)
 
     def current_device(self) -> int:
         device = wp.get_device()

@@ -8,7 +8,7 @@ from typing import Any
 import warp as wp
 
 from ... import _core
-from ..._adapter.backend import Adopter, Backend, Handover
+from ..._adapter.backend import Backend, Constructor, Exporter
 from ..._adapter.gpu import stream_finder
 from ..._adapter.guards import Item, OnGpu
 from ..._errors import refusal, type_name, unexchangeable
@@ -40,13 +40,13 @@ def translate(native: Any) -> tuple[DType, Element | None, Shape] | None:
 current_stream = stream_finder(wp.get_cuda_device, "stream", handle="cuda_stream")
 
 
-def intake(x: Any) -> _core.Intake | None:
+def spec(x: Any) -> _core.ReadSpec | None:
     translated, device = translate(x.dtype), x.device
     if translated is None or device is None or not (device.is_cpu or device.is_primary):
         return None
     place: dict[str, Any] = {} if device.is_cpu else {"gpu": OnGpu(device.ordinal, current_stream)}
     dtype, element, strides = translated
-    return _core.Intake(
+    return _core.ReadSpec(
         _core.Protocol.ATTRIBUTES,
         attributes=("ptr", "shape", "strides"),
         item=Item(dtype.number, element.shape if element else (), strides, element),
@@ -124,7 +124,7 @@ def _wrap_publicly(native: Any, axes: int, tensor: _core.Tensor, device: Device 
 
 def _prototype(
     native: Any, axes: int, tensor: _core.Tensor, device: Device | None
-) -> Adopter | None:
+) -> Constructor | None:
     """The constructor takes microseconds to work out attributes that depend on the layout alone."""
     if not tensor.ptr:
         return None
@@ -138,8 +138,8 @@ def _prototype(
 def _prototypes_work() -> bool:
     sample = _core.view(memoryview(bytearray(24)).cast("f", (2, 3)))
     with tolerating(Exception):  # the array's insides can change in any way
-        adopt = _prototype(wp.float32, 0, sample, None)
-        made = vars(adopt(sample)) if adopt else {}
+        constructor = _prototype(wp.float32, 0, sample, None)
+        made = vars(constructor(sample)) if constructor else {}
         is_shallow = not any(isinstance(each, list | dict | set) for each in made.values())
         return is_shallow and made == vars(_wrap_publicly(wp.float32, 0, sample, None))
     return False
@@ -158,13 +158,13 @@ class WarpHost(Backend):
             differentiates_reversed=False,
         )
 
-    def handover(self, dtype: DType, element: Element | None) -> Handover:
+    def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         native, axes = (
             (element.native, len(element.shape)) if element else (getattr(wp, dtype.name), 0)
         )
-        return Handover(
+        return Exporter(
             _core.Protocol.TENSOR,
             partial(_wrap_publicly, native, axes),
             self._result_reader,
-            adopter_for=partial(_prototype, native, axes) if _prototypes_work() else None,
+            constructor_for=partial(_prototype, native, axes) if _prototypes_work() else None,
         )

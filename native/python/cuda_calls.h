@@ -1,6 +1,0 @@
-// The driver's work, offered to Python. _core.pyi says what each function does.
-#pragma once
-
-#include "compat.h"
-
-extern PyMethodDef cuda_functions[];
