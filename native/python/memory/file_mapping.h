@@ -5,4 +5,28 @@
 
 #include "../support/compat.h"
 
+#include <sys/types.h>
+
+#include "../../core/ranges.h"
+
+// A whole file, mapped privately: a page that was written to no longer matches the file.
+typedef struct {
+    PyObject_HEAD
+    uintptr_t start;
+    size_t size;
+    PyObject *path; // absolute, as bytes
+    dev_t device;
+    ino_t inode;
+    PyObject *metadata; // the caller's; it must not refer back to the mapping
+    sw_range range;     // its place in the list of live mappings
+    PyObject *weak_self, *weak_references;
+} FileMapping;
+
+// A new reference to the mapping that holds the address, or NULL with no exception.
+FileMapping *file_mapping_at(uintptr_t address);
+
+// A read-only descriptor, which the caller closes. -1, with no exception, if the path no longer
+// names the file that was mapped. It needs no GIL.
+int file_mapping_open(const FileMapping *mapping);
+
 int add_file_mapping_functions(PyObject *module);

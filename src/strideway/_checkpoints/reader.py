@@ -56,9 +56,9 @@ def _map_file(path: Path) -> Tensors:
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         start, entries = read_header(file, size)
-        address, mapping = _core.map_file(file.fileno(), size)
+        mapping = _core.FileMapping(file.fileno(), size, bytes(path.absolute()), None)
     return {
-        name: _core.describe(address + start + begin, shape, None, dtype.number, base=mapping)
+        name: _core.describe(mapping.start + start + begin, shape, None, dtype.number, base=mapping)
         for name, dtype, shape, begin, _ in entries
     }
 
