@@ -16,9 +16,10 @@ SIGNATURES = {
     "explain": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None, "
     "contiguous=False)",
     "load": "(path, to='numpy', *, dtype=None, device=None, copy=None, contiguous=False)",
+    "load_metadata": "(path)",
     "may_share_memory": "(a, b)",
     "register": "(framework)",
-    "save": "(tree, path, *, metadata=None)",
+    "save": "(tree, path, *, metadata=None, shard_size=None)",
     "synchronize": "()",
     "stack": "(items, to=None, *, dtype=None, device=None, out=None)",
     "to_shared_memory": "(x)",

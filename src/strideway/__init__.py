@@ -20,7 +20,7 @@ from .transport._shared import to_shared_memory
 # Each of these is imported at its first use, which keeps `import strideway` quick.
 if _typing.TYPE_CHECKING:
     from ._adapter.framework import Framework
-    from ._checkpoints import load, save
+    from ._checkpoints import load, load_metadata, save
     from ._convert.registry import register
     from ._fill import copy_into, stack
     from ._inspect.explain import explain
@@ -35,7 +35,7 @@ else:
         globals(),
         {
             "_adapter.framework": ("Framework",),
-            "_checkpoints": ("load", "save"),
+            "_checkpoints": ("load", "load_metadata", "save"),
             "_convert.registry": ("register",),
             "_fill": ("copy_into", "stack"),
             "_inspect.explain": ("explain",),
@@ -70,6 +70,7 @@ __all__ = [
     "empty",
     "explain",
     "load",
+    "load_metadata",
     "may_share_memory",
     "register",
     "save",

@@ -25,7 +25,7 @@ NUMBERS = [-1, 0, 1, 2, 3, 8, 2**31, 2**32, 2**62, 2**63 - 1, 2**63, 2**64, 2**6
 VALUES = [*NUMBERS, *DTYPES, "F6_E2M3", "", None, True, 1.0, 1e999, [], {}, [[]], [2**62] * 64]
 SPLICES = [b"[" * 5000, b"9" * 5000, b'{"a":' * 500, b"\\ud800", b"\xff", b"\0", b'"a":{},', b"-"]
 # The library takes these, and no tensor can hold them. It also keeps the last of two equal names.
-STRICTER = {"dtype", "sub-byte", "bad-shape", "duplicate-name"}
+STRICTER = {"dtype", "bad-shape", "duplicate-name"}
 # Python's JSON reads these harmlessly, and the library's does not.
 LAXER = [b"\\ud800", b"-0"]
 
@@ -87,7 +87,8 @@ def judge():
     return read
 
 
-def bytes_of(tensor):
+def bytes_of(x):
+    tensor = sw.view(x)
     return ctypes.string_at(tensor.ptr, tensor.nbytes) if tensor.nbytes else b""
 
 

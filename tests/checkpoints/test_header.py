@@ -1,9 +1,11 @@
 """Bad files: each gets an error that names its cause, and none costs much time or memory."""
 
 import io
+import json
 import os
 import pickle
 import re
+import sys
 import zipfile
 
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 from handmade import assert_raises, entry, file_bytes
 
 import strideway as sw
+from strideway._checkpoints import header, json_text
 
 from support import in_child, measures_memory
 
@@ -60,9 +63,9 @@ BAD = {
     "metadata": (file_bytes({"__metadata__": {"step": 1}}), "bad-header", "strings"),
     "no fields": (file_bytes({"a": [1]}), "bad-header", "'a' needs a dtype"),
     "name twice": (file_bytes(b'{"a":%s,"\\u0061":%s}' % (ONE, ONE)), "duplicate-name", "'a'"),
-    "6-bit dtype": (one(dtype="F6_E2M3"), "dtype", "'a' has the dtype 'F6_E2M3'"),
-    "dtype as a list": (one(dtype=["U8"]), "dtype", "dtype"),
-    "half a byte": (one(dtype="F4", shape=[8, 1]), "sub-byte", "not whole bytes"),
+    "wrong size of 6 bits": (one(dtype="F6_E2M3"), "bad-offsets", "needs 3 bytes"),
+    "dtype as a list": (one(dtype=["U8"]), "bad-header", "not a name"),
+    "half a byte": (one(dtype="F4", shape=[7]), "bad-offsets", "needs 3.5 bytes"),
     "negative extent": (one(shape=[-2, -2]), "bad-shape", r"\[-2, -2\]"),
     "true as an extent": (one(shape=[True, 4]), "bad-shape", "True"),
     "float as an extent": (one(shape=[4.0]), "bad-shape", "4.0"),
@@ -92,8 +95,8 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, kind):
 
 @pytest.mark.parametrize("length", [0x3C, 0x7B, 0x0280, 0x0480])
 def test_a_length_that_spells_another_formats_signature_is_no_fault(tmp_path, length):
-    header = (b'{"a":' + ONE + b"}").ljust(length)
-    (path := tmp_path / "a.safetensors").write_bytes(length.to_bytes(8, "little") + header)
+    text = (b'{"a":' + ONE + b"}").ljust(length)
+    (path := tmp_path / "a.safetensors").write_bytes(length.to_bytes(8, "little") + text)
     assert sw.load(path)["a"].shape == (0,)
     os.truncate(path, 20)
     assert_raises("truncated", "inside its header", sw.load, path)
@@ -110,6 +113,44 @@ def test_the_code_survives_pickling(tmp_path):
     with pytest.raises(sw.ConversionError) as caught:
         sw.load(path)
     assert pickle.loads(pickle.dumps(caught.value)).code == "empty-file"
+
+
+@measures_memory
+def test_a_header_of_millions_of_values_is_refused_under_a_cap(tmp_path):
+    (path := tmp_path / "a.safetensors").write_bytes(file_bytes(b'{"a":[' + b"[]," * 10**7))
+    in_child(f"""
+        import resource
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + (128 << 20),) * 2)
+        try:
+            sw.load({str(path)!r})
+        except sw.ConversionError as error:
+            assert "more than 2,000,000 values" in str(error), error
+        else:
+            raise AssertionError
+    """)
+
+
+def test_text_in_strings_does_not_count_as_values(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_text, "MAX_VALUES", 20)
+    metadata = {"tags": json.dumps([{"a\\": []}] * 20_000), "ends": "\\", "next": ",[{" * 50_000}
+    sw.save({"a": np.ones(1)}, path := tmp_path / "a.safetensors", metadata=metadata)
+    assert sw.load_metadata(path) == metadata
+    many = {str(n): "" for n in range(20)}
+    assert_raises("header-too-large", "20 values", sw.save, {}, path, metadata=metadata | many)
+    path.write_bytes(file_bytes({"__metadata__": metadata | many}))
+    assert_raises("header-too-large", "20 values", sw.load, path)
+
+
+def test_the_library_checks_a_header_of_very_many_tensors_first(tmp_path, monkeypatch):
+    pytest.importorskip("safetensors")
+    monkeypatch.setattr(header, "MANY_TENSORS", 1)
+    (path := tmp_path / "a.safetensors").write_bytes(GOOD)
+    assert list(sw.load(path)) == ["a", "b"]
+    path.write_bytes(GOOD[:-1])
+    assert_raises("bad-header", "safetensors refuses it", sw.load, path)
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    assert_raises("header-too-large", "pip install safetensors", sw.load, path)
 
 
 @measures_memory

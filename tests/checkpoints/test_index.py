@@ -1,11 +1,13 @@
 """Sharded models and folders."""
 
 import json
+import os
 
 import pytest
 from handmade import assert_raises, write
 
 import strideway as sw
+from strideway._checkpoints import json_text
 
 from support import assert_same, ramp
 
@@ -93,11 +95,84 @@ def test_what_is_missing_or_damaged_is_named(index):
     assert_raises("missing-shard", SECOND, sw.load, index)
 
 
-def test_a_tensor_that_the_index_omits_is_loaded_and_one_in_two_shards_is_refused(index):
+def test_a_tensor_that_the_index_omits_is_loaded_unless_it_is_in_two_shards(index):
     write_index(index, {"c": FIRST, "a": SECOND})
     assert_whole(index)
     write(index.parent / SECOND, {"a": ARRAYS["a"], "b": ARRAYS["a"]})
-    assert_raises("duplicate-name", f"'b' is given twice, in '{FIRST}' and", sw.load, index)
+    assert_raises("duplicate-name", f"{SECOND}.*'b' is given twice.*{FIRST}", sw.load, index)
+    write_index(index, WEIGHT_MAP)  # now it chooses
+    assert_whole(index)
+
+
+def test_an_index_whose_name_is_in_capitals(index):
+    index = index.rename(index.with_suffix(".JSON"))
+    assert_whole(index)
+    assert_whole(index.parent)
+
+
+def test_an_index_that_is_a_pipe_or_a_device(index):
+    for make in os.mkfifo, lambda path: path.symlink_to(os.devnull):
+        index.unlink()
+        make(index)
+        assert_raises("not-a-file", index.name, sw.load, index)
+        assert_raises("not-a-file", index.name, sw.load, index.parent)
+
+
+def test_an_index_of_too_many_values(index, monkeypatch):
+    monkeypatch.setattr(json_text, "MAX_VALUES", 20)
+    write_index(index, {str(n): FIRST for n in range(20)}, encoding="utf-16")
+    assert_raises("bad-index", "more than 20 values", sw.load, index)
+
+
+def shards(stem, count, tail=""):
+    return [f"{stem}-{n + 1:05}-of-{count:05}{tail}.safetensors" for n in range(count)]
+
+
+MODEL, UNET = "model.safetensors", "diffusion_pytorch_model.safetensors"
+INDEX, HALF = f"{MODEL}.index.json", "diffusion_pytorch_model.fp16.safetensors"
+TWO, HALVES = shards("model", 2), shards("unet.fp16", 2)
+# The files, the indexes with the files that they name, and the files to read or the error's code.
+FOLDERS = {
+    "a file with its own index": ([MODEL], {INDEX: [MODEL]}, [MODEL]),
+    "an index whose shards are gone": ([MODEL], {INDEX: TWO}, [MODEL]),
+    "an index of a file and more": ([MODEL, "x.safetensors"], {INDEX: ...}, ...),
+    "an index of a file and more that is gone": ([MODEL], {INDEX: [MODEL, "x"]}, "missing-shard"),
+    "a stale index and other shards": (TWO, {INDEX: shards("model", 3)}, ...),
+    "all shards and no index": (TWO, {}, ...),
+    "some shards and no index": (TWO[1:], {}, "no-checkpoint"),
+    "two sets of shards": (TWO + shards("model", 1), {}, "no-checkpoint"),
+    "a file and shards that no index names": ([MODEL, *TWO], {}, [MODEL]),
+    "a file and an index with its shards": ([MODEL, *TWO], {INDEX: TWO}, "several-checkpoints"),
+    "a variant": ([UNET, HALF], {}, [UNET]),
+    "a variant alone": ([HALF], {}, ...),
+    "two variants": ([HALF, HALF.replace("fp", "bf")], {}, "several-checkpoints"),
+    "a sharded variant": (
+        ["unet.safetensors", *HALVES],
+        {"unet.safetensors.index.fp16.json": HALVES},
+        ["unet.safetensors"],
+    ),
+    "versions are no variants": (["v1.safetensors", "v1.5.safetensors"], {}, "several-checkpoints"),
+    "a stale index of any name": (["unet.safetensors"], {"unet.safetensors.index.json": TWO}, ...),
+    "a stale index and another model": (
+        ["vae.safetensors"],
+        {"u.index.json": TWO},
+        "missing-shard",
+    ),
+    "shards of any name": (["a.safetensors", "b.safetensors"], {"c.index.json": ...}, ...),
+}
+
+
+@pytest.mark.parametrize("kind", FOLDERS)
+def test_folders_as_they_are_published(tmp_path, kind):
+    files, indexes, expected = FOLDERS[kind]  # `...` stands for all the files
+    for name in files:
+        write(tmp_path / name, {name: ramp(1)})
+    for name, named in indexes.items():
+        write_index(tmp_path / name, {each: each for each in (files if named is ... else named)})
+    if isinstance(expected, str):
+        assert_raises(expected, None, sw.load, tmp_path)
+    else:
+        assert list(sw.load(tmp_path)) == (files if expected is ... else expected)
 
 
 def test_which_checkpoint_a_folder_stands_for(index):

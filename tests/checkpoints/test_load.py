@@ -43,7 +43,7 @@ def mappings_of(path):
 def test_what_is_aligned_is_shared_and_the_rest_is_copied_once(path, to, offset):
     write(path, ARRAYS, offset)
     with sw.watch() as copies:
-        loaded = sw.load(path, to)
+        loaded = sw.convert(sw.load(path, "strideway"), to)
     assert list(loaded) == list(ARRAYS)
     for name, array in ARRAYS.items():
         assert framework_of(loaded[name]) == to
@@ -53,6 +53,41 @@ def test_what_is_aligned_is_shared_and_the_rest_is_copied_once(path, to, offset)
     if sys.platform == "linux":
         inside = [any(address(x) in each for each in mappings_of(path)) for x in loaded.values()]
         assert inside == [shares] * 2
+
+
+@each("to")
+def test_by_default_the_results_own_their_memory(path, to):
+    write(path, ARRAYS)
+    with sw.watch() as copies:
+        loaded = sw.load(path, to)
+    assert copies.copied_bytes == 192
+    assert sys.platform != "linux" or not mappings_of(path)
+    path.write_bytes(bytes(path.stat().st_size))  # in place, as cp does
+    for name, array in ARRAYS.items():
+        assert_same(loaded[name], array)
+
+
+@pytest.mark.parametrize(
+    ("odd", "says"),
+    [
+        (entry(0, 3, [4], "F6_E2M3"), "'F6_E2M3'"),
+        (entry(0, 3, [2, 3], "F4"), "not whole bytes"),
+        (entry(0, 3, [12], "I2"), "'I2'"),
+    ],
+)
+def test_a_dtype_that_strideway_lacks_keeps_back_no_other_tensor(path, odd, says):
+    path.write_bytes(file_bytes({"odd": odd, "plain": entry(3, 5)}, bytes([0, 0, 0, 1, 2])))
+    for options in {}, {"copy": True}:
+        loaded = sw.load(path, "strideway", **options)
+        assert_same(np.asarray(loaded["plain"]), np.uint8([1, 2]))
+    assert says in repr(loaded["odd"])
+    for call, *arguments in (
+        (sw.load, path),
+        (sw.convert, loaded, "numpy"),
+        (sw.save, loaded, path),
+        (sw.copy_into, {"odd": np.zeros(3), "plain": np.zeros(2)}, loaded),
+    ):
+        assert_raises("dtype", f"'odd'.*{says}", call, *arguments)
 
 
 def test_strideways_own_tensors_are_never_copied(path):
@@ -88,7 +123,7 @@ def test_the_mapping_lives_as_long_as_any_result_and_holds_no_descriptor(path):
     write(path, ARRAYS)
     gc.collect()
     descriptors = len(os.listdir("/proc/self/fd"))
-    row = sw.load(path)["weight"][1]
+    row = sw.load(path, copy=False)["weight"][1]
     path.unlink()
     assert len(os.listdir("/proc/self/fd")) == descriptors
     assert len(mappings_of(path)) == 1
@@ -113,7 +148,7 @@ def test_a_file_larger_than_the_memory_is_mapped(path):
 def test_copies_outlive_a_truncation_of_the_file(path):
     write(path, {"x": ramp(1 << 16)})
     in_child(f"""
-        x = sw.load({str(path)!r}, copy=True)["x"]
+        x = sw.load({str(path)!r})["x"]
         os.truncate({str(path)!r}, 0)
         assert x[-1] == 1 << 16
     """)
@@ -133,7 +168,7 @@ def test_nothing_is_imported_before_the_first_call():
 @on_linux
 @needs("jax")
 def test_explain_advises_save_for_a_misaligned_tensor_in_any_mapped_file(path):
-    ours = sw.load(write(path, ARRAYS, offset=8))["weight"]
+    ours = sw.load(write(path, ARRAYS, offset=8), copy=False)["weight"]
     theirs = np.memmap(path, "float32", "c", offset=8)
     for x, is_mapped in (ours, True), (theirs, True), (placed(ours, 8), False):
         plan = sw.explain(x, "jax")
@@ -141,5 +176,5 @@ def test_explain_advises_save_for_a_misaligned_tensor_in_any_mapped_file(path):
         assert ("sw.save" in plan.reasons[0].fix) == is_mapped
 
     del ours, theirs, x
-    report = sw.explain(sw.load(path), "jax")
+    report = sw.explain(sw.load(path, copy=False), "jax")
     assert not mappings_of(path) and "sw.save" in str(report)

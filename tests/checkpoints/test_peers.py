@@ -48,7 +48,7 @@ def test_we_write_and_the_library_reads(path, tree, metadata, transposes):
         for name, x in tree.items()
     }
     with safetensors.safe_open(path, "numpy") as file:
-        assert file.metadata() == metadata
+        assert file.metadata() == (metadata or {"format": "pt"})
 
 
 @given(tree=TREES, metadata=METADATA)
@@ -95,10 +95,12 @@ def logits_of(model):
 
 
 @needs("torch")
-def test_transformers_loads_what_we_saved(tmp_path):
+@pytest.mark.parametrize("shard_size", [None, 4000])
+def test_transformers_loads_what_we_saved(tmp_path, shard_size):
     model = tiny_gpt2(0)
-    model.config.save_pretrained(tmp_path)
-    sw.save(model.state_dict(), tmp_path / "model.safetensors")
+    tiny_gpt2(1).save_pretrained(tmp_path, max_shard_size="4KB")
+    path = tmp_path if shard_size else tmp_path / "model.safetensors"
+    sw.save({**model.state_dict(), "step": 7}, path, shard_size=shard_size)
     assert_same(logits_of(type(model).from_pretrained(tmp_path)), logits_of(model))
 
 

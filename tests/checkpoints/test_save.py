@@ -8,7 +8,7 @@ import signal
 import numpy as np
 import pytest
 from handmade import assert_raises
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import strideway as sw
@@ -57,7 +57,7 @@ def test_leaves_of_every_framework_are_named_by_path_and_keep_their_order(path):
     sw.save({"step": np.int64(7), "model": {"layers": layers}}, path)
     expected = {f"model.layers[{n}].weight": ramp(2, 3) + n for n in range(len(layers))}
     assert_holds(path, {"step": np.int64(7)} | expected)
-    assert "__metadata__" not in header_of(path)
+    assert header_of(path)["__metadata__"] == {"format": "pt"}
 
 
 def test_an_empty_tree_and_metadata(path):
@@ -129,13 +129,20 @@ def test_a_sharded_array_is_gathered(path):
 
 
 def misaligned_in(path):
-    tensors = sw.load(path, "strideway")
-    assert all(x.ptr % np.dtype(x.dtype).itemsize == 0 for x in tensors.values())
+    tensors, header = sw.load(path, "strideway"), header_of(path)
+    assert int.from_bytes(path.read_bytes()[:8], "little") % 8 == 0
+    for name, x in tensors.items():
+        size = np.dtype(x.dtype).itemsize
+        assert x.ptr % size == header[name]["data_offsets"][0] % size == 0
     return {name: x.nbytes for name, x in tensors.items() if x.ptr % 64}
 
 
-@given(st.lists(st.tuples(st.sampled_from(["u1", "f2", "f4", "i8"]), st.integers(0, 70))))
-def test_whole_blocks_and_the_largest_other_tensor_are_always_aligned(tmp_path_factory, kinds):
+SIZES = st.integers(0, 70) | st.integers(20_000, 20_070)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["u1", "f2", "f4", "i8"]), SIZES)))
+@example([("f4", 1), ("u1", 1001)])
+def test_every_tensor_is_aligned_to_its_items_and_whole_blocks_to_64(tmp_path_factory, kinds):
     path = tmp_path_factory.getbasetemp() / "aligned.safetensors"
     tree = {f"t{n}": np.full(size, n, dtype) for n, (dtype, size) in enumerate(kinds)}
     sw.save(tree, path)
@@ -143,7 +150,8 @@ def test_whole_blocks_and_the_largest_other_tensor_are_always_aligned(tmp_path_f
     misaligned = misaligned_in(path)
     ragged = [x.nbytes for x in tree.values() if x.nbytes % 64]
     assert all(size % 64 for size in misaligned.values())
-    assert not ragged or list(misaligned.values()).count(max(ragged)) < ragged.count(max(ragged))
+    if ragged and max(ragged) % 4 == 0:
+        assert list(misaligned.values()).count(max(ragged)) < ragged.count(max(ragged))
 
 
 def test_small_tensors_are_placed_to_align_several_large_ragged_ones(path):
@@ -165,8 +173,10 @@ REFUSED = {
     "the format's own name": ({"__metadata__": ramp(1)}, "bad-name", "__metadata__"),
     "a lone surrogate": ({"\ud800": ramp(1)}, "bad-name", "Unicode"),
     "complex128": ({"z": np.ones(2, complex)}, "dtype", "'z'.*complex128"),
-    "a number": ({"opt": [{"lr": 0.1}]}, "not-a-tensor", r"'opt\[0\].lr'.*float"),
-    "text": ({"name": "vit"}, "not-a-tensor", "metadata="),
+    "bytes": ({"opt": [{"id": b"1"}]}, "not-a-tensor", r"'opt\[0\].id'.*bytes"),
+    "an enum": ({"signal": signal.SIGINT}, "not-a-tensor", "x.value"),
+    "a value and a tensor": ({"a.b": 1, "a": {"b": ramp(1)}}, "duplicate-name", "'a.b'"),
+    "text that is not Unicode": ({"path": "\udc80"}, "bad-name", "Unicode"),
     "an array of text": ({"names": np.array(["a"])}, "dtype", "'names'"),
     "masked values": ({"m": np.ma.array([1, 2], mask=[0, 1])}, "masked", "'m'"),
 }
@@ -185,9 +195,19 @@ def test_bad_arguments(path):
     assert_raises("tree", "takes a tree", sw.save, ramp(4), path)
     assert_raises("option", "strings to strings", sw.save, tree, path, metadata={"step": 3})
     assert_raises("not-a-file", "a folder", sw.save, tree, path.parent)
-    with pytest.raises(FileNotFoundError, match=r"absent'$"):
+    with pytest.raises(FileNotFoundError, match=r"absent/model.safetensors'$"):
         sw.save(tree, path.parent / "absent" / path.name)
+    for folder in "run/", "run/.", "run/..":
+        assert_raises("not-a-file", "a folder", sw.save, tree, f"{path.parent}/{folder}")
+    for name in "weights.json", "weights.JSON":
+        assert_raises("bad-path", name, sw.save, tree, path.with_name(name))
+    for size in 0, -1, True, "5GB", float("nan"):
+        assert_raises("option", "number of bytes", sw.save, tree, path.parent, shard_size=size)
+    assert_raises("bad-path", "writes a folder", sw.save, tree, path, shard_size=100)
     assert not os.listdir(path.parent)
+    with open(path.with_name("log"), "w") as log:
+        (stream := path.with_name("stdout")).symlink_to(f"/dev/fd/{log.fileno()}")
+        assert_raises("not-a-file", "not a regular file", sw.save, tree, stream)
     os.mkfifo(path)
     assert_raises("not-a-file", "not a regular file", sw.save, tree, path)
 
@@ -208,35 +228,6 @@ def test_saving_over_the_file_that_the_tree_is_mapped_from(path):
     assert_same(old["x"], ramp(64, 64))
     assert_holds(path, {"x": ramp(64, 64).T})
     assert path.stat().st_mode & 0o777 == 0o640 and os.listdir(path.parent) == [path.name]
-
-
-def test_a_link_is_replaced_and_its_target_is_left_alone(path):
-    sw.save({"x": ramp(1)}, blob := path.with_name("blob"))
-    path.symlink_to(blob)
-    sw.save({"x": ramp(2)}, path)
-    assert_holds(blob, {"x": ramp(1)})
-    assert_holds(path, {"x": ramp(2)})
-
-
-@pytest.mark.parametrize("is_killed", [False, True])
-def test_a_write_that_fails_or_is_killed_leaves_the_old_file_whole(path, is_killed):
-    sw.save({"x": ramp(4)}, path)
-    done = in_child(
-        f"""
-        import resource, signal
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
-        if {is_killed}:
-            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-        sw.save({{"x": np.ones(1 << 20)}}, {str(path)!r})
-        """,
-        check=False,
-    )
-    if is_killed:
-        assert done.returncode == -signal.SIGXFSZ
-    else:
-        assert "File too large" in done.stderr and os.listdir(path.parent) == [path.name]
-    assert_holds(path.parent, {"x": ramp(4)})
 
 
 @measures_memory

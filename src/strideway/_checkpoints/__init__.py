@@ -19,11 +19,11 @@ def load(
     """Reads a safetensors checkpoint into a flat dict of the framework `to`'s tensors.
 
     `path` is a `.safetensors` file, a sharded model's `.index.json`, or a folder that holds one.
-    The file is mapped privately, so a write to a result never reaches it. Tensors that are aligned
-    for `to` use the file's pages, and the rest are copied once. `to="strideway"` copies nothing.
+    Numbers and strings that `save` stored come back under their paths, as Python objects.
 
-    The options are those of `convert`. Pass `copy=True` if another program may truncate or
-    overwrite the file while the results are in use.
+    The options are those of `convert`, except that the results own their memory by default. With
+    `copy=False` or `to="strideway"` they use the file's pages instead. A write to one never reaches
+    the file, but no other program may truncate or overwrite the file while they are in use.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -36,25 +36,47 @@ def load(
     return read_checkpoint(path, to, dtype=dtype, device=device, copy=copy, contiguous=contiguous)
 
 
-def save(
-    tree: Any, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
-) -> None:
-    """Writes a tree of tensors as a safetensors file, aligned so that loading seldom copies.
+def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
+    """Returns the strings in a checkpoint's header, and reads no tensor.
 
-    NumPy, PyTorch and Warp can share every tensor of the file. JAX and TensorFlow can share each
-    one whose size is a multiple of 64 bytes, and may get a copy of the others.
-
-    The leaves may be of any framework, layout and device, and each is named by its path. A leaf
-    that cannot be saved raises before anything is written. The file is replaced atomically, so a
-    failure leaves the old one whole, and results that were loaded from the old one stay right.
+    `path` is whatever `load` takes. Where shards disagree about a key, the first one counts.
 
     >>> import tempfile
-    >>> tree = {"layers": [{"weight": torch.ones(2, 3).T}], "step": np.int32(7)}
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     sw.save(tree, f"{folder}/model.safetensors", metadata={"format": "pt"})
-    ...     {name: x.shape for name, x in sw.load(folder).items()}
-    {'layers[0].weight': (3, 2), 'step': ()}
+    ...     sw.save({"up": np.ones(2)}, f"{folder}/lora.safetensors", metadata={"alpha": "32"})
+    ...     sw.load_metadata(folder)
+    {'alpha': '32'}
+    """
+    from .reader import read_metadata
+
+    return read_metadata(path)
+
+
+def save(
+    tree: Any,
+    path: str | os.PathLike[str],
+    *,
+    metadata: Mapping[str, str] | None = None,
+    shard_size: int | None = None,
+) -> None:
+    """Writes a tree as a safetensors file, or with `shard_size`, in bytes, as a folder of shards.
+
+    The leaves may be tensors of any framework, layout and device, numbers, booleans, strings and
+    JAX's random keys. Each is named by its path. A leaf that cannot be saved raises before anything
+    is written. Without `metadata`, tensors that are all still mapped from one checkpoint keep its
+    metadata.
+
+    When it returns, the checkpoint is on the disk. A failure or a crash leaves the old checkpoint
+    or the new one, whole, and results that were loaded from the old one stay right.
+
+    >>> import tempfile
+    >>> tree = {"layers": [{"weight": torch.ones(1, 2).T}], "step": 7}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sw.save(tree, f"{folder}/model.safetensors")
+    ...     loaded = sw.load(folder)
+    >>> loaded["layers[0].weight"].shape, loaded["step"]
+    ((2, 1), 7)
     """
     from .writer import write_checkpoint
 
-    write_checkpoint(tree, path, metadata)
+    write_checkpoint(tree, path, metadata, shard_size)

@@ -6,22 +6,23 @@ little-endian, row-major, and with no gap between one tensor and the next.
 
 from __future__ import annotations
 
-import json
+import re
 import sys
-from collections import Counter
+from importlib import import_module
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
 
 from .._errors import ConversionError, refusal
 from .._model.dtypes import BY_NAME, DType
-from .._process.signals import reraise_interrupt
+from . import json_text
 from .errors import damaged, quoted
 
 if sys.byteorder != "little":
     raise ImportError("sw.load and sw.save need a little-endian machine")
 
 LENGTH_BYTES = 8
-MAX_HEADER_BYTES = 100_000_000  # the safetensors library's limit too
+MAX_HEADER_BYTES = json_text.MAX_BYTES
+MANY_TENSORS = 100_000  # Python takes about a second to check a header of this many
 METADATA_KEY = "__metadata__"
 _MAX_RANK = 64
 _MAX_BYTES = 2**63 - 1
@@ -42,6 +43,7 @@ DTYPES = {
 }  # fmt: skip
 # The header's shape counts 4-bit values, and a tensor's shape counts pairs of them.
 PAIRED = DTYPES["F4"]
+_PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 _PICKLE = "pickled, as a PyTorch .pt or .bin file is, and Strideway never runs code from a file"
 _FROM_PICKLE = 'sw.save(torch.load(path, weights_only=True), "model.safetensors")'
@@ -62,43 +64,59 @@ _OTHER_FORMATS = {
 
 class Entry(NamedTuple):
     name: str
-    dtype: DType
+    dtype: DType | str  # or why Strideway has none for it
     shape: tuple[int, ...]
     begin: int  # these two count from the end of the header
     end: int
 
 
-def read_header(file: BinaryIO, size: int) -> tuple[int, list[Entry]]:
-    """Where the tensors' bytes start, and entries that cover all those bytes exactly once."""
+class Header(NamedTuple):
+    start: int  # of the tensors' bytes
+    entries: list[Entry]  # they cover all those bytes exactly once
+    metadata: dict[str, str]
+
+
+def read_header(file: BinaryIO, size: int) -> Header:
     opening = file.read(32)
     length = int.from_bytes(opening[:LENGTH_BYTES], "little")
     start = LENGTH_BYTES + length
     if length > MAX_HEADER_BYTES or start > size or not length:
         raise _bad_opening(opening, length, size)
-    file.seek(LENGTH_BYTES)
-    try:
-        fields = json.loads(file.read(length).decode(), object_pairs_hook=without_repeats)
-    except ConversionError:
-        raise
-    except (ValueError, RecursionError) as error:
-        reraise_interrupt(error)
-        raise damaged("bad-header", f"its header is not valid JSON ({error})") from None
-    if not isinstance(fields, dict):
-        raise damaged("bad-header", "its header is not a JSON object")
-    if not is_metadata(fields.pop(METADATA_KEY, None)):
+    fields = json_text.parse(_bounded_text(file, length), "its header", "bad-header")
+    if not is_metadata(metadata := fields.pop(METADATA_KEY, None)):
         raise damaged("bad-header", f"its {METADATA_KEY} does not map strings to strings")
     entries = [_entry(name, described) for name, described in fields.items()]
     _check_coverage(entries, size - start)
-    return start, entries
+    return Header(start, entries, metadata or {})
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A JSON object. Left alone, the parser would keep the last of two equal keys."""
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
-        raise damaged("duplicate-name", f"the name {quoted(name)} is given twice")
-    return fields
+def _bounded_text(file: BinaryIO, length: int) -> bytes:
+    """The header, unless finding a fault in it could take much time or memory."""
+    file.seek(LENGTH_BYTES)
+    text = file.read(length)
+    if not re.match(rb"\s*\{", text):
+        raise damaged("bad-header", "its header is not a JSON object")
+    if text.count(b'"data_offsets"') > MANY_TENSORS:
+        del text
+        _check_by_the_library(file.name)
+        file.seek(LENGTH_BYTES)
+        return file.read(length)
+    if excess := json_text.excess(text):
+        raise damaged("header-too-large", f"its header is too large: it has {excess}")
+    return text
+
+
+def _check_by_the_library(path: str) -> None:
+    """It finds a fault several times as fast as Python does."""
+    try:
+        safetensors = import_module("safetensors")
+    except ImportError:
+        message = f"it has over {MANY_TENSORS:,} tensors, and checking so many needs safetensors"
+        raise refusal("header-too-large", message, "pip install safetensors") from None
+    try:
+        safetensors.safe_open(path, "numpy")
+    except safetensors.SafetensorError as error:
+        raise damaged("bad-header", f"safetensors refuses it: {quoted(str(error))}") from None
 
 
 def is_metadata(value: object) -> bool:
@@ -141,34 +159,36 @@ def _entry(name: str, described: Any) -> Entry:
         tag, shape, offsets = described["dtype"], described["shape"], described["data_offsets"]
     except (KeyError, TypeError):
         raise fault("bad-header", "needs a dtype, a shape and data_offsets") from None
-    dtype = DTYPES.get(tag) if isinstance(tag, str) else None
-    if dtype is None:
-        message = f"the tensor {quoted(name)} has the dtype {quoted(tag)}, which Strideway lacks"
-        raise refusal("dtype", message, f"store it as one of {', '.join(DTYPES)}")
+    if not isinstance(tag, str):
+        raise fault("bad-header", f"has the dtype {quoted(tag)}, which is not a name")
+    dtype = DTYPES.get(tag)
+    item_size = dtype.size if dtype else 1
     if not _are_counts(shape):
         raise fault("bad-shape", f"has the shape {quoted(shape)}, which is not a list of sizes")
     if len(shape) > _MAX_RANK:
         raise fault("bad-shape", f"has a shape of rank {len(shape):,}, past the limit of 64")
     # Even an empty tensor needs strides, which are products of its other extents.
-    if max(shape, default=0) > _MAX_BYTES or prod(filter(None, shape)) * dtype.size > _MAX_BYTES:
+    if max(shape, default=0) > _MAX_BYTES or prod(filter(None, shape)) * item_size > _MAX_BYTES:
         raise fault("bad-shape", f"has the shape {quoted(shape)}, whose size overflows 64 bits")
     if not _are_counts(offsets) or len(offsets) != 2 or not offsets[0] <= offsets[1] <= _MAX_BYTES:
         raise fault("bad-offsets", f"has the offsets {quoted(offsets)}, which are not a range")
 
-    extents = tuple(shape)
-    if dtype is PAIRED:
-        if not shape or shape[-1] % 2:
-            message = f"the F4 tensor {quoted(name)} has the shape {quoted(shape)}, whose rows "
-            raise refusal("sub-byte", f"{message}are not whole bytes", "make its last extent even")
-        extents = (*shape[:-1], shape[-1] // 2)
     begin, end = offsets
-    if (needed := prod(extents) * dtype.size) != end - begin:
+    bits = prod(shape) * _PACKED_BITS.get(tag, 8 * item_size)
+    if bits != 8 * (end - begin) and (dtype or tag in _PACKED_BITS):
         raise fault(
             "bad-offsets",
-            f"needs {needed:,} bytes for the shape {quoted(shape)} of {tag}, and its offsets "
-            f"{offsets} give it {end - begin:,}",
+            f"needs {bits / 8 if bits % 8 else bits // 8:,} bytes for the shape {quoted(shape)} of "
+            f"{tag}, and its offsets {offsets} give it {end - begin:,}",
         )
-    return Entry(name, dtype, extents, begin, end)
+    if dtype is None:
+        return Entry(name, f"it has the dtype {quoted(tag)}, which Strideway lacks", (), begin, end)
+    if dtype is not PAIRED:
+        return Entry(name, dtype, tuple(shape), begin, end)
+    if shape[-1] % 2:
+        problem = f"it is F4 of the shape {quoted(shape)}, whose rows are not whole bytes"
+        return Entry(name, problem, (), begin, end)
+    return Entry(name, dtype, (*shape[:-1], shape[-1] // 2), begin, end)
 
 
 def _check_coverage(entries: list[Entry], available: int) -> None:

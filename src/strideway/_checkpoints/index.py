@@ -1,44 +1,40 @@
-"""Sharded models: the index of one, and which file a folder stands for."""
+"""The index of a sharded model, which says for each tensor which file beside it holds it."""
 
 from __future__ import annotations
 
 import json
-import re
+import os
 from pathlib import Path, PurePosixPath
 
-from .._errors import ConversionError, refusal
-from .._process.signals import reraise_interrupt
-from .errors import damaged, listed, prefixed, quoted
-from .header import MAX_HEADER_BYTES, without_repeats
+from .._errors import refusal
+from .._process.signals import tolerating
+from . import json_text
+from .errors import damaged, quoted
+from .files import open_regular
 
-# As transformers and diffusers name them. A variant, such as "fp16", follows "index".
-_USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json")
-_INDEX = re.compile(r".*(?<!\.bin)(?<!\.h5)(?<!\.msgpack)\.index(\.\w+)?\.json")
-_SHARD = re.compile(r".*-\d+-of-\d+(\.\w+)?\.safetensors")
+
+def is_index(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
 
 
 def read_index(path: Path) -> dict[str, str]:
-    """For each tensor's name, the name of its shard, which is a file beside the index."""
-    if (size := path.stat().st_size) > MAX_HEADER_BYTES:
-        message = f"the index is too large: {size:,} bytes, past the limit of {MAX_HEADER_BYTES:,}"
-        raise damaged("bad-index", message)
-    try:
-        index = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
-    except ConversionError:
-        raise
-    except (ValueError, RecursionError) as error:
-        reraise_interrupt(error)
-        raise damaged("bad-index", f"the index is not valid JSON ({error})") from None
+    with open_regular(path) as file:
+        text = file.read(min(os.fstat(file.fileno()).st_size, json_text.MAX_BYTES) + 1)
+    if len(text) <= json_text.MAX_BYTES:
+        with tolerating(UnicodeError):  # which parsing it then reports
+            text = text.decode(json.detect_encoding(text)).encode()
+    if excess := json_text.excess(text):
+        raise damaged("bad-index", f"the index is too large: it has {excess}")
+    index = json_text.parse(text, "the index", "bad-index")
     weight_map = index.get("weight_map") if isinstance(index, dict) else None
     if not isinstance(weight_map, dict):
         message = 'it is not the index of a sharded model: it has no "weight_map" object'
         raise refusal("bad-index", message, "pass the model's .index.json, or its folder")
-    shards = {name: _shard_name(name, shard) for name, shard in weight_map.items()}
-    present = {each.name for each in path.parent.iterdir() if each.exists()}
-    if missing := sorted(set(shards.values()) - present):
-        message = f"the index names shards that are missing from its folder: {listed(missing)}"
-        raise refusal("missing-shard", message, "download them into that folder")
-    return shards
+    checked: dict[str, str] = {}  # there are many tensors to a shard
+    for name, shard in weight_map.items():
+        if not isinstance(shard, str) or shard not in checked:
+            checked[shard] = _shard_name(name, shard)
+    return {name: checked[shard] for name, shard in weight_map.items()}
 
 
 def _shard_name(tensor: str, shard: object) -> str:
@@ -53,25 +49,9 @@ def _shard_name(tensor: str, shard: object) -> str:
     return parts[0]
 
 
-def checkpoint_in(folder: Path) -> Path:
-    """The one file or index that the folder holds. It never chooses between two models."""
-    names = sorted(each.name for each in folder.iterdir() if not each.name.startswith("."))
-    found = [name for name in names if name in _USUAL_NAMES]
-    if not found:
-        found = [name for name in names if _INDEX.fullmatch(name)]
-        files = {name for name in names if name.endswith(".safetensors")}
-        for index in found:
-            with prefixed(quoted(index)):
-                files -= set(read_index(folder / index).values())
-        if not found and (shards := sorted(filter(_SHARD.fullmatch, files))):
-            message = f"the folder holds shards, such as {quoted(shards[0])}, but not their index"
-            raise refusal("no-checkpoint", message, "download the model's .index.json into it")
-        found += sorted(files)
-    if len(found) > 1:
-        message = f"the folder holds several checkpoints: {listed(found)}"
-        raise refusal("several-checkpoints", message, "pass the path of the one that you want")
-    if not found:
-        holds = f"it holds {listed(names)}" if names else "it is empty"
-        message = f"the folder has no .safetensors file and no index of one: {holds}"
-        raise refusal("no-checkpoint", message, "download the model's safetensors files into it")
-    return folder / found[0]
+def encode_index(weight_map: dict[str, str], total_size: int) -> bytes:
+    index = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
+    text = f"{json.dumps(index, indent=2)}\n".encode()
+    if excess := json_text.excess(text):
+        raise refusal("header-too-large", f"the index needs {excess}", "save fewer tensors")
+    return text

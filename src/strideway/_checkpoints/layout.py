@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 
 from .._errors import refusal
 from .._model.dtypes import DType
-from .header import DTYPES, LENGTH_BYTES, MAX_HEADER_BYTES, METADATA_KEY, PAIRED
+from . import json_text
+from .header import DTYPES, LENGTH_BYTES, MANY_TENSORS, METADATA_KEY, PAIRED
 
 ALIGNMENT = 64  # JAX's and TensorFlow's, which is the most that any framework needs
+_WIDEST_ITEM = max(dtype.size for dtype in DTYPES.values())
 TAGS = {dtype.name: tag for tag, dtype in DTYPES.items()}
 _COMPACT = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 _MOST_SEARCHED = 64  # ragged tensors, at each end of the range of sizes
@@ -29,7 +31,7 @@ class Item(NamedTuple):
     nbytes: int
 
 
-def lay_out(items: Sequence[Item], metadata: dict[str, str] | None) -> tuple[bytes, list[Item]]:
+def lay_out(items: Sequence[Item], metadata: dict[str, str]) -> tuple[bytes, list[Item]]:
     """All that comes before the tensors' bytes, and the order in which those follow."""
     lead, rest = _order(items)
     order = lead + rest
@@ -38,7 +40,7 @@ def lay_out(items: Sequence[Item], metadata: dict[str, str] | None) -> tuple[byt
         offsets[item.name] = reached, reached + item.nbytes
         reached += item.nbytes
 
-    fields: dict[str, Any] = {} if metadata is None else {METADATA_KEY: metadata}
+    fields: dict[str, Any] = {METADATA_KEY: metadata}
     for name, dtype, shape, _ in items:  # in the tree's order, which `load` then keeps
         extents = (*shape[:-1], 2 * shape[-1]) if dtype is PAIRED else shape
         fields[name] = {"dtype": TAGS[dtype.name], "shape": extents, "data_offsets": offsets[name]}
@@ -46,20 +48,20 @@ def lay_out(items: Sequence[Item], metadata: dict[str, str] | None) -> tuple[byt
         header = _COMPACT.encode(fields).encode()
     except UnicodeEncodeError as error:
         text = error.object[max(error.start - 20, 0) : error.end + 20]
-        message = f"a name or the metadata is not valid Unicode, near {text!r}"
+        message = f"a name, a string or the metadata is not valid Unicode, near {text!r}"
         raise refusal("bad-name", message, "remove the lone surrogate") from None
     header += b" " * (-(LENGTH_BYTES + len(header) + _size(lead)) % ALIGNMENT)
-    if len(header) > MAX_HEADER_BYTES:
-        message = f"the header needs {len(header):,} bytes, past the limit of {MAX_HEADER_BYTES:,}"
-        raise refusal("header-too-large", message, "save fewer tensors, or less metadata")
+    if excess := json_text.excess(header, counts_values=len(items) <= MANY_TENSORS):
+        message = f"the header needs {excess}"
+        raise refusal("header-too-large", message, "pass shard_size=, or save less metadata")
     return len(header).to_bytes(LENGTH_BYTES, "little") + header, order
 
 
 def _order(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     """The items before an aligned address, and those from it on.
 
-    Each starts at a multiple of its item size: those that end at an aligned address go from narrow
-    items to wide ones, and those that follow one go from wide to narrow.
+    Each starts at a multiple of its item size, both in the file and within the data: those that
+    follow a multiple of 8 go from wide items to narrow ones, and fillers the other way.
     """
     order = [item for item in items if item.nbytes % ALIGNMENT == 0]
     ragged = sorted((item for item in items if item.nbytes % ALIGNMENT), key=lambda i: i.nbytes)
@@ -76,8 +78,10 @@ def _order(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     ragged = [item for item in ragged if item.name not in placed]
     lead = [item for item in ragged if largest.nbytes % item.dtype.size]
     tail = [item for item in ragged if largest.nbytes % item.dtype.size == 0]
+    if _size(lead) % _WIDEST_ITEM:  # the data would start off a multiple of it
+        return [], order + sorted([largest, *reversed(ragged)], key=_item_size, reverse=True)
     order += [largest, *sorted(tail, key=_item_size, reverse=True)]
-    return sorted(lead, key=_item_size), order
+    return sorted(lead, key=_item_size, reverse=True), order
 
 
 def _fillers(large: Item, small: list[Item]) -> tuple[Item, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from enum import Enum
 from itertools import product
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
@@ -11,6 +12,8 @@ from .. import _core
 from .._adapter.arrays import describe_loaded
 from .._convert.trees import flatten, is_array, is_tensor, is_tree, open_node
 from .._errors import ConversionError, CopyRequiredError, error_from, refusal, type_name
+from .._frameworks.pytrees import is_payload
+from .._frameworks.tensordict import payload_data
 from .._model.dtypes import BY_NAME
 from .._model.facts import Mark
 from .._model.views import StridedView
@@ -19,6 +22,8 @@ from .._report import Plan
 from .errors import quoted
 from .header import METADATA_KEY, PAIRED
 from .layout import TAGS, Item
+from .origins import random_key_of
+from .values import RandomKey, Value, is_plain
 
 BLOCK_BYTES = 8 << 20
 _UNMARKED: Mark | None = Mark.NONE
@@ -62,48 +67,82 @@ class Leaf(NamedTuple):
         return tensor
 
 
-def leaves_of(tree: Any) -> dict[str, Leaf]:
-    """By name. Raises unless the file would hold every value in the tree."""
+def leaves_of(tree: Any) -> tuple[dict[str, Leaf], dict[str, Value]]:
+    """Tensors and plain values by name; a random key is among both.
+
+    Raises unless the file would hold every value in the tree.
+    """
     if not is_tree(tree):
         message = f"sw.save takes a tree, whose paths name the tensors, and not {_a(tree)}"
         fix = "sw.save(x.state_dict(), path)" if hasattr(tree, "state_dict") else None
         raise refusal("tree", message, fix or 'sw.save({"name": tensor}, path)')
-    flat = flatten(tree)
-    for path, reason in flat.skipped.items():
-        raise error_from(ConversionError, [reason], f"at {quoted(path)}: it cannot be saved: ")
-    _check_for_plain_values(tree, ())
-
-    leaves: dict[str, Leaf] = {}
-    for name, x in zip(flat.paths, flat.leaves, strict=True):
-        if name in leaves:
+    tensors: dict[str, Leaf] = {}
+    values: dict[str, Value] = {}
+    for name, x in _flatten(tree):
+        if name in tensors or name in values:
             message = f"the name {quoted(name)} is given twice, by two paths of the tree"
             raise refusal("duplicate-name", message, "rename one of the keys")
         if name == METADATA_KEY:
             raise refusal("bad-name", f"the format keeps the name {name} for itself", "rename it")
         try:
-            leaves[name] = _leaf(name, x)
+            if _is_key(x):
+                from .._frameworks.jax.keys import key_data
+
+                x, implementation = key_data(x)
+                values[name] = RandomKey(implementation)
+            if is_tensor(x) or is_array(x):
+                tensors[name] = leaf = _leaf(name, x)
+                if leaf.item.dtype.name == "uint32" and (key := random_key_of(leaf.source)):
+                    values.setdefault(name, key)
+            elif is_plain(x):
+                values[name] = x
+            else:
+                raise _unsavable(x)
         except ConversionError as error:
             at_path(name, error)
             raise
+    return tensors, values
+
+
+def _flatten(tree: Any) -> list[tuple[str, Any]]:
+    """Every leaf that is data, with its path. None and functions are no data."""
+    flat = flatten(tree)
+    leaves, skipped = list(zip(flat.paths, flat.leaves, strict=True)), dict(flat.skipped)
+    for path, x in _other_leaves(tree, ()):
+        if is_payload(type(x)) or _is_key(x):
+            skipped.pop(path, None)
+        leaves += _flatten({path: payload_data(x)}) if is_payload(type(x)) else [(path, x)]
+    for path, reason in skipped.items():
+        raise error_from(ConversionError, [reason], f"at {quoted(path)}: it cannot be saved: ")
     return leaves
+
+
+def _other_leaves(x: Any, keys: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    """Those that `flatten` does not list."""
+    if node := open_node(x):
+        for key, child in zip(node.keys, node.children, strict=True):
+            if not is_tensor(child) or _is_key(child) or open_node(child):
+                yield from _other_leaves(child, keys if node.is_wrapper else (*keys, key))
+    elif is_payload(type(x)) or not (x is None or is_array(x) or callable(x)):
+        yield path_name(keys), x
+
+
+def _is_key(x: Any) -> bool:
+    if not type(x).__module__.startswith("jax") or not is_tensor(x):
+        return False
+    from .._frameworks.jax.keys import is_key
+
+    return is_key(x)
 
 
 def _a(value: object) -> str:
     return f"a value of type {type_name(type(value))}"
 
 
-def _check_for_plain_values(x: Any, keys: tuple[Any, ...]) -> None:
-    """`convert` passes them through, but a file would lose them. None and functions are no data."""
-    if node := open_node(x):
-        for key, child in zip(node.keys, node.children, strict=True):
-            if child is not None and not is_tensor(child):
-                _check_for_plain_values(child, (*keys, key))
-    elif not (is_array(x) or callable(x)):
-        raise refusal(
-            "not-a-tensor",
-            f"at {quoted(path_name(keys))}: {_a(x)} is not a tensor, and cannot be saved",
-            "wrap a number in np.asarray, pass text in metadata=, or put None in its place",
-        )
+def _unsavable(x: Any) -> ConversionError:
+    message = f"{_a(x)} is not a tensor, a number or a string, and cannot be saved"
+    fix = "make it one of those, or put None in its place"
+    return refusal("not-a-tensor", message, "x = x.value" if isinstance(x, Enum) else fix)
 
 
 def _leaf(name: str, x: Any) -> Leaf:
