@@ -1,10 +1,11 @@
 """ViT-B/16 from its file into JAX, and back into a file, beside the safetensors library.
 
-The files stay in the system's cache, so no figure depends on the disk. Pass "load" or "save" to
-run one half.
+Loads read from the system's cache. Saves wait for the disk, as `sw.save` always does. Pass "load"
+or "save" to run one half.
 """
 
 import gc
+import os
 import sys
 import tempfile
 import time
@@ -48,11 +49,17 @@ def loading(published, folder):
     expected = forward(safetensors.flax.load_file(published))  # which compiles it, too
 
     rows = []
-    for name, path in ("as published", published), ("after sw.save", aligned):
-        np.testing.assert_array_equal(forward(sw.load(path, "jax")), expected)
-        report = sw.explain(sw.load(path, "strideway"), "jax")
-        shared = report.shared_bytes / (report.shared_bytes + report.copied_bytes)
-        loads = partial(sw.load, path, "jax"), partial(safetensors.flax.load_file, path)
+    for name, path, copy in (
+        ("as published", published, None),
+        ("after sw.save, copy=False", aligned, False),
+    ):
+        load = partial(sw.load, path, "jax", copy=copy)
+        with sw.watch() as copies:
+            params = load()
+        np.testing.assert_array_equal(forward(params), expected)
+        shared = 1 - copies.copied_bytes / sum(x.nbytes for x in params.values())
+        del params
+        loads = load, partial(safetensors.flax.load_file, path)
         turns = np.array([[load_once(load, forward) for load in loads] for _ in range(ROUNDS)])
         (ours, theirs), memory = turns.min(0) * 1e3, np.median(turns[..., 2], 0) / 2**20
         rows.append(
@@ -69,9 +76,17 @@ def loading(published, folder):
     print_table(["file", "shared", "load, ms", "speed-up", "to logits, ms", "new MiB"], rows)
 
 
+def save_and_sync(tree, path):
+    safetensors.numpy.save_file(tree, path)
+    for each in path, path.parent:
+        descriptor = os.open(each, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+
 def pack_and_save(tree, path):
     """The library writes a strided array's memory as it lies, so its users pack it first."""
-    safetensors.numpy.save_file({name: np.ascontiguousarray(x) for name, x in tree.items()}, path)
+    save_and_sync({name: np.ascontiguousarray(x) for name, x in tree.items()}, path)
 
 
 def save_once(save, tree, path, replaces):
@@ -85,7 +100,7 @@ def save_once(save, tree, path, replaces):
 
 
 def saving(published, folder):
-    weights, path = sw.load(published, copy=True), folder / "saved.safetensors"
+    weights, path = sw.load(published), folder / "saved.safetensors"
     trees = {
         "ViT-B/16": weights,
         "the same, transposed": {name: x.T for name, x in weights.items()},
@@ -98,14 +113,14 @@ def saving(published, folder):
         if not all(np.array_equal(read[key], x) for key, x in tree.items()):
             raise AssertionError(f"{name} was not saved faithfully")
         path.unlink()
-        saves = sw.save, pack_and_save if "transposed" in name else safetensors.numpy.save_file
+        saves = sw.save, pack_and_save if "transposed" in name else save_and_sync
         row = [name]
         for replaces in False, True:
             turns = [[save_once(f, tree, path, replaces) for f in saves] for _ in range(ROUNDS)]
             ours, theirs = np.min(turns, 0) * 1e3
             row += [f"{ours:.0f} / {theirs:.0f}", f"{theirs / ours:.2f}"]
         rows.append(row)
-    print("Strideway / safetensors.numpy.save_file")
+    print("Strideway / safetensors.numpy.save_file and fsync")
     print_table(["tree", "new file, ms", "speed-up", "over an old one, ms", "speed-up"], rows)
 
 

@@ -138,10 +138,23 @@ static PyObject *core_reserve_file_space(PyObject *Py_UNUSED(module), PyObject *
     Py_RETURN_NONE;
 }
 
+// Only a hint too: the disk then works while the rest of the file is being made.
+static PyObject *core_start_writeback(PyObject *Py_UNUSED(module), PyObject *file) {
+    const int descriptor = PyObject_AsFileDescriptor(file);
+    if (descriptor < 0) return NULL;
+#ifdef SYNC_FILE_RANGE_WRITE
+    PyThreadState *state = PyEval_SaveThread();
+    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+    PyEval_RestoreThread(state);
+#endif
+    Py_RETURN_NONE;
+}
+
 int add_file_mapping_functions(PyObject *module) {
     static PyMethodDef functions[] = {
         {"file_mapping_at", core_file_mapping_at, METH_O, NULL},
         {"reserve_file_space", core_reserve_file_space, METH_VARARGS, NULL},
+        {"start_writeback", core_start_writeback, METH_O, NULL},
         {0},
     };
     if (PyModule_AddType(module, &FileMappingType) < 0) return -1;

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import BinaryIO
 
+from .. import _core
 from .._errors import ConversionError
 from .._plan.paths import at_path
 from .layout import lay_out
 from .leaves import Leaf
 from .values import VALUES_KEY, Value, encode
+
+_WRITEBACK_BYTES = 8 << 20
 
 
 class Contents:
@@ -22,9 +25,13 @@ class Contents:
 
     def write_to(self, file: BinaryIO) -> None:
         file.write(self._header)
+        pending = 0
         for item in self._order:
             try:
                 self.tensors[item.name].write_to(file)
             except ConversionError as error:
                 at_path(item.name, error)
                 raise
+            if (pending := pending + item.nbytes) >= _WRITEBACK_BYTES:
+                _core.start_writeback(file.fileno())
+                pending = 0
