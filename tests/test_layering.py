@@ -14,8 +14,8 @@ PACKAGE = ROOT / "src" / "strideway"
 # A package imports only from those before it.
 ORDER = [
     "_core", "_process",
-    "_moved", "_errors", "_tables", "_config", "_model", "_plan", "_report", "_tensor",
-    "_adapter", "_frameworks", "_copy", "_convert", "_inspect", "_hooks",
+    "_errors", "_tables", "_config", "_model", "_plan", "_report", "_tensor",
+    "_adapter", "_frameworks", "_cuda", "_convert", "_tree", "_inspect", "_hooks",
     "_memory", "_fill", "_checkpoints", "_autograd", "transport",
     "__init__", "conformance", "_cli", "__main__",
 ]  # fmt: skip

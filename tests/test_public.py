@@ -11,7 +11,7 @@ SIGNATURES = {
     "aligned": "(n=None)",
     "convert": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None, "
     "contiguous=False)",
-    "copy_into": "(destination, source, *, stream=None)",
+    "copy_into": "(destination, source, *, partial=False, stream=None)",
     "empty": "(shape, dtype='float32', *, to='numpy', align=None, device=None)",
     "explain": "(x, to, *, copy=None, dtype=None, device=None, writable=None, stream=None, "
     "contiguous=False)",
@@ -19,9 +19,11 @@ SIGNATURES = {
     "load_metadata": "(path)",
     "may_share_memory": "(a, b)",
     "register": "(framework)",
+    "restore": "(like, source, *, partial=False, copy=True)",
     "save": "(tree, path, *, metadata=None, shard_size=None)",
     "synchronize": "()",
-    "stack": "(items, to=None, *, dtype=None, device=None, out=None)",
+    "stack": "(items, to=None, *, dtype=None, device=None, out=None, pad=None, "
+    "pad_multiple=1, pad_side='right')",
     "to_shared_memory": "(x)",
     "view": "(x, /)",
     "watch": "(strict=False)",

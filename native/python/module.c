@@ -1,42 +1,27 @@
 // The entry points of strideway._core.
-#include "export/constructors.h"
-#include "convert/batch.h"
-#include "support/memo.h"
-#include "convert/convert.h"
-#include "support/hooks.h"
-#include "write/host_copy.h"
+#include "convert/converter.h"
+#include "convert/trees.h"
 #include "cuda/calls.h"
-#include "read/describe.h"
-#include "write/fill_calls.h"
-#include "memory/file_mapping.h"
-#include "plan/planned.h"
-#include "read/ndarray.h"
-#include "tensor/release.h"
-#include "memory/shared_memory.h"
+#include "export/constructors.h"
 #include "export/tensor_methods.h"
+#include "memory/file_mapping.h"
+#include "memory/ndarray_allocator.h"
+#include "memory/shared_memory.h"
+#include "plan/planned.h"
+#include "read/describe.h"
+#include "read/ndarray.h"
+#include "support/hooks.h"
+#include "support/memo.h"
+#include "support/settings.h"
 #include "support/untraced.h"
+#include "tensor/pin.h"
+#include "tensor/release.h"
+#include "tree/leaves.h"
+#include "write/fill.h"
+#include "write/stack.h"
 
 #include "../core/copy/dispatch.h"
-#include "../core/pages.h"
 #include "../core/platform.h"
-
-static Request view_request = {.copy = NO};
-
-// The reader for a call that makes `view_request`, whose target is fetched at first need.
-static Reader *reader_for_view(PyObject *x) {
-    static Lock lock;
-    LOCK(&lock);
-    const bool is_ready = view_request.target;
-    UNLOCK(&lock);
-    if (is_ready) return reader_for(x);
-    PyObject *target = PyObject_GetAttrString(hooks, "VIEW_TARGET");
-    if (!target) return NULL;
-    LOCK(&lock);
-    if (!view_request.target) view_request.target = (Target *)Py_NewRef(target);
-    UNLOCK(&lock);
-    Py_DECREF(target);
-    return reader_for(x);
-}
 
 PyDoc_STRVAR(
     convert_doc,
@@ -100,38 +85,68 @@ PyDoc_STRVAR(view_doc, "view($module, x, /)\n--\n\n"
                        "\n"
                        ">>> sw.view(torch.ones(2, 3)).strides\n(12, 4)");
 
+// The reader for a call that only looks at `x`, and the request of such a call.
+static Reader *reader_for_view(PyObject *x, Request *request) {
+    *request = (Request){.target = own_target(), .copy = NO};
+    return request->target ? reader_for(x) : NULL;
+}
+
 static PyObject *view(PyObject *module, PyObject *x) {
     if (is_traced()) return call_untraced(module, "view", &x, 1, NULL);
     release_queued();
-    Reader *reader = reader_for_view(x);
-    PyObject *result = reader ? convert_tensor(x, reader, &view_request) : NULL;
+    Request request;
+    Reader *reader = reader_for_view(x, &request);
+    PyObject *result = reader ? convert_tensor(x, reader, &request) : NULL;
     Py_XDECREF(reader);
     return result;
+}
+
+static PyObject *read_raw(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *x, *stream = NULL;
+    if (!PyArg_UnpackTuple(arguments, "read_raw", 1, 2, &x, &stream)) return NULL;
+    Request request;
+    Reader *reader = reader_for_view(x, &request);
+    request.stream = stream;
+    PyObject *tensor = reader ? reader_read_tensor(reader, x, &request) : NULL;
+    Py_XDECREF(reader);
+    return tensor;
 }
 
 static PyObject *span(PyObject *module, PyObject *x) {
     if (is_traced()) return call_untraced(module, "span", &x, 1, NULL);
     Source source;
-    Reader *reader = reader_for_view(x);
-    const int status = reader ? reader_read(reader, x, &source, &view_request) : -1;
+    Request request;
+    Reader *reader = reader_for_view(x, &request);
+    const int status = reader ? reader_read(reader, x, &source, &request) : -1;
     Py_XDECREF(reader);
     if (status < 0) return NULL;
-    PyObject *result = Py_BuildValue(
-        "(ii)KKO", source.view.device.device_type, source.view.device.device_id,
-        (unsigned long long)source.view.low, (unsigned long long)source.view.high, source.owner);
+    PyObject *result =
+        Py_BuildValue("(ii)KKN", source.view.device.device_type, source.view.device.device_id,
+                      (unsigned long long)source.view.low, (unsigned long long)source.view.high,
+                      tensor_from_source(&source));
     source_clear(&source, false);
     return result;
 }
 
-static PyObject *read_raw(PyObject *Py_UNUSED(module), PyObject *x) {
-    Source source;
-    Reader *reader = reader_for_view(x);
-    const int status = reader ? reader_read(reader, x, &source, &view_request) : -1;
-    Py_XDECREF(reader);
-    if (status < 0) return NULL;
-    PyObject *tensor = tensor_from_source(&source);
-    source_clear(&source, tensor != NULL);
-    return tensor;
+static PyObject *core_convert_each(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                                   Py_ssize_t count) {
+    if (count != 2 || !Py_IS_TYPE(arguments[1], &StructureType))
+        return PyErr_Format(PyExc_TypeError, "takes a list and a Structure");
+    return convert_each(arguments[0], (Structure *)arguments[1]);
+}
+
+static PyObject *find_target(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                             Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "takes 2 arguments");
+    return (PyObject *)target_for(arguments[0], arguments[1] == Py_None ? NULL : arguments[1]);
+}
+
+// The way into a public function that is written in Python.
+static PyObject *enter(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    if (count < 1) return PyErr_Format(PyExc_TypeError, "takes a function");
+    if (is_traced()) return call_untraced(module, "enter", arguments, count, NULL);
+    release_queued();
+    return PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
 }
 
 static PyObject *is_exchange_api(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -145,7 +160,7 @@ static PyObject *has_buffer(PyObject *Py_UNUSED(module), PyObject *type) {
 
 static PyObject *install(PyObject *Py_UNUSED(module), PyObject *policy) {
     Py_XSETREF(hooks, Py_NewRef(policy));
-    Py_CLEAR(view_request.target); // that of an interpreter which has ended
+    own_target_forget(); // that of an interpreter which has ended
     Py_RETURN_NONE;
 }
 
@@ -160,31 +175,16 @@ static PyObject *check_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNU
                         "  fix: use it in the main interpreter, or in another process");
 }
 
-static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Py_ssize_t alignment, cache_bytes;
-    int threads;
-    if (!PyArg_ParseTuple(arguments, "nin", &alignment, &threads, &cache_bytes)) return NULL;
-    settings.alignment = (size_t)alignment;
-    settings.threads = threads;
-    sw_pages_limit_cache((size_t)cache_bytes);
-    Py_RETURN_NONE;
-}
-
 static PyObject *memory_limit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     return PyLong_FromSize_t(sw_memory_limit());
 }
 
 static PyObject *forget_lookups(PyObject *module, PyObject *unused) {
     readers_forget();
-    walks_forget();
+    flatten_forget();
     requests_forget();
     targets_forget();
     return forget_routes(module, unused);
-}
-
-static PyObject *set_watching(PyObject *Py_UNUSED(module), PyObject *watching) {
-    settings.watching = watching == Py_True;
-    Py_RETURN_NONE;
 }
 
 static PyObject *kernels(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument)) {
@@ -215,20 +215,20 @@ static PyMethodDef functions[] = {
     {"explain", AS_METHOD(explain), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"view", view, METH_O, view_doc},
     {"span", span, METH_O, NULL},
-    {"read_raw", read_raw, METH_O, NULL},
-    {"copy_into", core_copy_into, METH_VARARGS, NULL},
-    {"unpack_bits", core_unpack_bits, METH_VARARGS, NULL},
+    {"read_raw", read_raw, METH_VARARGS, NULL},
+    {"convert_each", AS_METHOD(core_convert_each), METH_FASTCALL, NULL},
+    {"target_for", AS_METHOD(find_target), METH_FASTCALL, NULL},
+    {"dtype_for", dtype_for, METH_O, NULL},
+    {"enter", AS_METHOD(enter), METH_FASTCALL, NULL},
     {"forget_lookups", forget_lookups, METH_NOARGS, NULL},
     {"is_exchange_api", is_exchange_api, METH_O, NULL},
     {"has_buffer", has_buffer, METH_O, NULL},
     {"install", install, METH_O, NULL},
     {"check_interpreter", check_interpreter, METH_NOARGS, NULL},
-    {"configure", configure, METH_VARARGS, NULL},
     {"memory_limit", memory_limit, METH_NOARGS, NULL},
     {"load_numpy", load_numpy, METH_O, NULL},
     {"numpy_allocator", numpy_allocator, METH_VARARGS, NULL},
     {"set_numpy_allocator", set_numpy_allocator, METH_O, NULL},
-    {"set_watching", set_watching, METH_O, NULL},
     {"forget_routes", forget_routes, METH_NOARGS, NULL},
     {"kernels", kernels, METH_NOARGS, NULL},
     {"use_kernel", use_kernel, METH_O, NULL},
@@ -255,19 +255,25 @@ static int fill(PyObject *module) {
     home_interpreter = PyInterpreterState_GetID(PyInterpreterState_Get());
     PyTypeObject *types[] = {&ReaderType,    &ReadSpecType, &MemoType,   &CallType,
                              &PrototypeType, &RouteType,    &TargetType, &PlannedTensorType,
-                             &WalkType,      &BatchType};
+                             &StructureType, &FillType};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0) return -1;
     }
+    PyMethodDef *groups[] = {cuda_functions,   fill_functions, flatten_functions,
+                             gather_functions, leaf_functions, settings_functions,
+                             stack_functions};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(groups); i++) {
+        if (PyModule_AddFunctions(module, groups[i]) < 0) return -1;
+    }
     PyObject *table = dtype_table();
-    const bool filled =
-        table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 && add_enums(module) == 0 &&
-        add_tensor_type(module) == 0 && add_describe_functions(module) == 0 &&
-        add_file_mapping_functions(module) == 0 && add_shared_memory(module) == 0 &&
-        PyModule_AddFunctions(module, cuda_functions) == 0 &&
-        PyModule_AddFunctions(module, fill_functions) == 0 && PyType_Ready(&OwnerType) == 0 &&
-        readers_start() == 0 && targets_start() == 0 && requests_start() == 0 &&
-        walks_start() == 0 && release_start() == 0;
+    const bool filled = table && PyModule_AddObjectRef(module, "DTYPES", table) == 0 &&
+                        add_enums(module) == 0 && add_tensor_type(module) == 0 &&
+                        add_describe_functions(module) == 0 &&
+                        add_file_mapping_functions(module) == 0 && add_shared_memory(module) == 0 &&
+                        PyType_Ready(&OwnerType) == 0 && PyType_Ready(&GatherListType) == 0 &&
+                        readers_start() == 0 && targets_start() == 0 && requests_start() == 0 &&
+                        pins_start() == 0 && structures_start() == 0 && flatten_start() == 0 &&
+                        converters_start() == 0 && release_start() == 0;
     Py_XDECREF(table);
     return filled ? 0 : -1;
 }

@@ -10,7 +10,7 @@ import typing as _typing
 from . import _process  # first, since it refuses a second interpreter
 
 # isort: split
-from . import _core, _hooks, _moved
+from . import _core, _hooks
 from ._autograd import wrap
 from ._config import config
 from ._core import Tensor, convert, view
@@ -22,7 +22,7 @@ if _typing.TYPE_CHECKING:
     from ._adapter.framework import Framework
     from ._checkpoints import load, load_metadata, save
     from ._convert.registry import register
-    from ._fill import copy_into, stack
+    from ._fill import copy_into, restore, stack
     from ._inspect.explain import explain
     from ._inspect.overlap import may_share_memory
     from ._inspect.watch import watch
@@ -37,7 +37,7 @@ else:
             "_adapter.framework": ("Framework",),
             "_checkpoints": ("load", "load_metadata", "save"),
             "_convert.registry": ("register",),
-            "_fill": ("copy_into", "stack"),
+            "_fill": ("copy_into", "restore", "stack"),
             "_inspect.explain": ("explain",),
             "_inspect.overlap": ("may_share_memory",),
             "_inspect.watch": ("watch",),
@@ -73,6 +73,7 @@ __all__ = [
     "load_metadata",
     "may_share_memory",
     "register",
+    "restore",
     "save",
     "stack",
     "synchronize",
@@ -84,4 +85,3 @@ __all__ = [
 ]
 
 _core.install(_hooks)
-_moved.install()

@@ -54,6 +54,7 @@ class ConversionError(Printable, BufferError, ValueError):
     __module__ = "strideway"
     code: str | None = None  # a stable name for the first cause, such as "truncated"
     _reasons: tuple[Reason, ...] = ()
+    _location: tuple[str, int | None, str] | None = None  # a path, an item, and the bare message
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Not all of __dict__: it may hold a capsule, which cannot be pickled.

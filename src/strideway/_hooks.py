@@ -7,8 +7,10 @@ OPT_OUTS = {"torch._dynamo": "disable"}
 
 # By the module that defines them, which is imported when one is first needed.
 _HOOKS = {
+    "_adapter.composites": ("read_pieces",),
     "_adapter.dlpack": ("export_failed", "misplaced", "not_a_capsule"),
     "_adapter.protocols": ("ANY_READER",),
+    "_convert.by_path": ("dtypes_by_path",),
     "_convert.options": (
         "VIEW_TARGET",
         "find_dtype",
@@ -18,21 +20,16 @@ _HOOKS = {
         "memoise_place",
     ),
     "_convert.registry": ("find_reader",),
-    "_convert.routes": ("find_route", "is_already_there"),
-    "_convert.trees.dtype_by_path": ("DTypeByPath",),
-    "_convert.trees.kinds": ("role_of",),
-    "_convert.trees.left_behind": ("warn_unconverted", "with_own_fix"),
-    "_convert.trees.limits": ("check_repeats", "has_cycle", "too_deep", "weak_holder"),
-    "_convert.trees.nodes": ("is_tree",),
-    "_convert.trees.visit": ("leave_or_raise", "visit", "visit_alone"),
-    "_copy.cuda.streams": ("export_for", "find_current_stream", "find_stream", "wait_for_device"),
+    "_convert.routes": ("find_route", "find_write_route", "is_already_there"),
+    "_cuda.streams": ("export_for", "find_current_stream", "find_stream", "wait_for_device"),
+    "_fill.items": ("no_items", "unlike_leaves", "unlike_shapes"),
+    "_fill.matching": ("unequal_shapes",),
+    "_fill.padding": ("padding_does_not_fit",),
+    "_fill.stacking": ("snapshot",),
+    "_fill.values": ("bad_number",),
     "_frameworks": ("is_immutable_library",),
-    "_fill.adapters": ("note_writes",),
-    "_fill.copying": ("copy_tree_into",),
-    "_fill.routes": ("FILL_TARGET", "WANTED_DTYPES", "find_write_route"),
-    "_fill.stacking": ("stack_items",),
     "_inspect.copies": ("copied",),
-    "_inspect.explain": ("explained", "plan_of_failure", "plan_of_same", "plan_with_copier"),
+    "_inspect.explain": ("completed_plan", "explained", "plan_of_failure", "plan_of_same"),
     "_model.devices": ("device_name",),
     "_plan.failures": (
         "bad_capsule",
@@ -42,7 +39,7 @@ _HOOKS = {
         "unknown_dtype",
         "unreadable",
     ),
-    "_plan.paths": ("at_path", "path_step"),
+    "_plan.paths": ("located", "path_step"),
     "_plan.wording": ("overflowed", "refused"),
     "_process.signals": ("is_interrupt",),
     "_tensor.interfaces": (
@@ -53,6 +50,17 @@ _HOOKS = {
         "tensor_repr",
     ),
     "_tensor.pickling": ("load_tensor", "reduce_tensor"),
+    "_tree.kinds": ("role_of",),
+    "_tree.leaves": (
+        "bad_tree",
+        "find_leaf_reader",
+        "note_extras",
+        "rebuild_failed",
+        "unless_left_behind",
+        "weak_holder",
+    ),
+    "_tree.left_behind": ("warn_unconverted", "with_own_fix"),
+    "_tree.nodes": ("open_node",),
 }
 
 

@@ -83,12 +83,12 @@ class Report(Tabular, Mapping[str, Plan]):
     def __init__(
         self,
         plans: Mapping[str, Plan],
-        tied: Set[str] | Callable[[str], bool],
+        tied: Set[str],
         skipped: dict[str, Reason] | None = None,
         remarks: Callable[[], Iterable[Reason]] = tuple,
     ) -> None:
         self._plans, self._skipped, self._remarks = plans, skipped or {}, remarks
-        self._is_tied = tied if callable(tied) else tied.__contains__
+        self._is_tied = tied.__contains__
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         return None, {

@@ -167,14 +167,13 @@ def test_nothing_is_imported_before_the_first_call():
 
 @on_linux
 @needs("jax")
-def test_explain_advises_save_for_a_misaligned_tensor_in_any_mapped_file(path):
+def test_explain_advises_save_for_a_misaligned_tensor_in_a_mapped_file(path):
     ours = sw.load(write(path, ARRAYS, offset=8), copy=False)["weight"]
-    theirs = np.memmap(path, "float32", "c", offset=8)
-    for x, is_mapped in (ours, True), (theirs, True), (placed(ours, 8), False):
+    for x, is_mapped in (ours, True), (placed(ours, 8), False):
         plan = sw.explain(x, "jax")
         assert codes(plan) == ["alignment"]
         assert ("sw.save" in plan.reasons[0].fix) == is_mapped
 
-    del ours, theirs, x
+    del ours, x
     report = sw.explain(sw.load(path, copy=False), "jax")
     assert not mappings_of(path) and "sw.save" in str(report)

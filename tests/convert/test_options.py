@@ -139,7 +139,7 @@ def test_the_writable_table(source, writable, target):
     array = ramp(16)
     x = own("jax", array) if source == "immutable" else Producer(array, flags=source == "read-only")
     start = address(x if source == "immutable" else array)
-    unsafe = source == "read-only" and writable is None and target in ("torch", "warp")
+    unsafe = source != "writable" and writable is None and target in ("torch", "warp")
     copies = unsafe or (source != "writable" and writable is True)
 
     result = sw.convert(x, target, writable=writable)

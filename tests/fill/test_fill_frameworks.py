@@ -1,6 +1,5 @@
 """copy_into and stack on the real frameworks."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -165,10 +164,10 @@ def test_a_sharded_array_is_gathered_in_place(refused):
         sw.copy_into([tied, tied], [array, array + 1])
 
 
-def test_numbers_are_narrowed_for_jax_with_a_check_and_no_warning(refused):
-    with x64(False), warnings.catch_warnings():
-        warnings.simplefilter("error")
-        batch = sw.stack([(1, 0.1, True), (2, 0.2, False)], "jax")
+def test_numbers_are_narrowed_for_jax_with_a_check_and_a_warning(refused):
+    with x64(False):
+        with pytest.warns(sw.PrecisionWarning):
+            batch = sw.stack([(1, 0.1, True), (2, 0.2, False)], "jax")
         assert [each.dtype.name for each in batch] == ["int32", "float32", "bool"]
         with refused("overflow", "in item 1: the int64 value 4294967296 overflows int32"):
             sw.stack([1, 2**32], "jax")
@@ -198,11 +197,6 @@ def test_registered_nodes_are_rebuilt_and_must_agree_in_their_static_fields(refu
     assert_same(wrapped["w"].values[0], np.stack([ramp(2, dtype="int8")] * 3))
     with refused("structure", "in item 1"):
         sw.stack([Scaled("m", ramp(2), 1), Scaled("km", ramp(2), 2)])
-
-
-def test_a_module_is_no_destination(refused):
-    with refused("not-a-tensor", "state_dict()"):
-        sw.copy_into(torch.nn.Linear(1, 1), {})
 
 
 def test_a_tuple_that_holds_only_numbers_becomes_a_plain_one():

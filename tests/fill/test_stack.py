@@ -70,7 +70,7 @@ def test_numbers_take_the_widest_kind_among_them(numbers, dtype):
 
 
 def test_a_number_that_does_not_fit_names_its_item(refused):
-    with refused("overflow", "in item 1, at 'id': a Python integer of 64 bits"):
+    with refused("overflow", "in item 1, at 'id': the uint64 value 9223372036854775808"):
         sw.stack([{"id": 1}, {"id": 2**63}])
     with refused("overflow", "in item 2: the int64 value 256 overflows uint8"):
         sw.stack([1, 2, 256], dtype="uint8")
@@ -104,7 +104,7 @@ def test_dtypes_must_agree_unless_one_is_given(refused):
         ({"a": [1.0]}, "shape", "in item 1, at 'a[0]': the shape is ()"),
         ({"a": [None]}, "structure", "in item 1, at 'a[0]': the NoneType is neither"),
         ({"a": ramp(2)}, "structure", "in item 1, at 'a': the numpy.ndarray is a tensor"),
-        ({"a": [ramp(2), 1]}, "structure", "in item 1: it has 'a[1]', which item 0 lacks"),
+        ({"a": [ramp(2), 1]}, "structure", "in item 1, at 'a': the list has 2 entries"),
         (
             {"b": [ramp(2)]},
             "structure",
@@ -206,7 +206,7 @@ def test_an_array_that_cannot_be_stacked_is_gathered_with_a_warning(refused):
     text = np.array(["a", "b"])
     with pytest.warns(sw.UnconvertedWarning, match="'words'"):
         assert sw.stack([{"words": text}])["words"][0] is text
-    with refused("not-a-tensor", "text"):
+    with refused("dtype", "x.tolist()"):
         sw.stack([text, text])
 
 

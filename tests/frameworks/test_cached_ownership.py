@@ -123,7 +123,7 @@ def test_each_python_allocation_fails_in_turn():
 
             def new_backend(self, device_type):
                 constructor = _core.Prototype(Array, {}, address="ptr", base="base")
-                quickly = {"constructor_for": lambda *_: adopt, "context": (int,)}
+                quickly = {"constructor_for": lambda *_: constructor, "context": (int,)}
                 exporter = Exporter(_core.Protocol.TENSOR, **quickly)
                 return FixedBackend(Capabilities({"float32"}), lambda dtype: exporter)
 

@@ -93,7 +93,7 @@ def test_hazards():
 @each("target", "torch", "warp")
 def test_read_only_is_remembered_while_the_import_lives(target):
     x = ramp(16)
-    assert sw.explain(sw.convert(x, "jax"), target).hazards == ("immutable-source",)
+    assert sw.explain(sw.convert(x, "jax"), target, copy=False).hazards == ("immutable-source",)
     imported = sw.convert(frozen(x.view()), "jax")
     for source in (imported, jax.device_put(imported), Producer(x[4:], versioned=False)):
         assert codes(sw.explain(source, target)) == ["read-only"]

@@ -69,7 +69,7 @@ def test_warp_arrays_share_with_jax_exactly_when_explain_says_so():
 @needs("jax", "torch")
 def test_unit_axes_from_jax_to_torch_and_back():
     start = jnp.zeros((1, 3, 5, 8), "uint16")
-    back = sw.convert(sw.convert(start, "torch"), "jax")
+    back = sw.convert(sw.convert(start, "torch", writable=False), "jax")
     assert address(back) == address(start) and not jnp.all(back)
     if jax_permutes_unit_axes() and version("torch") < (2, 6):
         with pytest.raises(AssertionError, match="Unexpected XLA layout override"):

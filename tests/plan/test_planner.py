@@ -4,10 +4,10 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from strideway._core import Purpose
+from strideway._core import Purpose, Tie, Tracked
 from strideway._model import dtypes
 from strideway._model.devices import CUDA, HOST, MESH, METAL
 from strideway._model.facts import (
@@ -126,19 +126,38 @@ TABLE = [
     row("share", access=READ_ONLY, is_immutable=True),
     row("copy read-only", access=READ_ONLY, is_immutable=True, donates=True),
     row("copy read-only", access=READ_ONLY, says_read_only=True, writable=True),
-    row("share !immutable-source", access=IMMUTABLE),
+    row("copy immutable", access=IMMUTABLE),
+    row("share !immutable-source", access=IMMUTABLE, copy=False),
+    row("share", access=IMMUTABLE, writable=False),
+    row("copy alignment", marks=Mark.NUMPY_OWNED, is_immutable=True),
+    row("share !source-may-change", marks=Mark.NUMPY_OWNED, is_immutable=True, writable=False),
+    row("share", marks=Mark.NUMPY_OWNED),
+    row("copy load", marks=Mark.IN_FILE),
+    row("copy mapped", marks=Mark.MAPPED),
+    row("copy stack", marks=Mark.STACKED, copy=True),
     row("share", access=IMMUTABLE, says_read_only=True),
     row("share", access=IMMUTABLE, writable=False),
     row("share", access=UNSTATED),
     row("share", writable=True),
     row("share !unstated-access", access=UNSTATED, writable=True),
     row("share !source-may-change", is_immutable=True),
-    row("share !donation-writes-source", access=IMMUTABLE, is_immutable=True, donates=True),
+    row(
+        "share !source-may-change !donation-writes-source",
+        writable=True,
+        is_immutable=True,
+        donates=True,
+    ),
     # The writes of copy_into and stack
-    row("copy copy-into", purpose=Purpose.COPY_INTO, marks=Mark.NEGATED, alignment=1),
-    row("copy stack cast !may-overflow", purpose=Purpose.STACK, cast="int8", max_rank=1),
-    row("copy stack", purpose=Purpose.STACK, target=SHARDING, marks=Mark.DISTRIBUTED),
-    row("refuse autograd", purpose=Purpose.STACK, marks=Mark.IN_GRAPH),
+    row("copy copy-into", purpose=Purpose.SOURCE, marks=Mark.NEGATED, alignment=1),
+    row(
+        "copy stack cast !may-overflow",
+        purpose=Purpose.SOURCE,
+        marks=Mark.STACKED,
+        cast="int8",
+        max_rank=1,
+    ),
+    row("copy copy-into", purpose=Purpose.SOURCE, target=SHARDING, marks=Mark.DISTRIBUTED),
+    row("refuse autograd", purpose=Purpose.SOURCE, marks=Mark.IN_GRAPH),
     row("same", **WRITTEN, traits=REVERSED | SPLIT, marks=Mark.BYTE_SWAPPED, access=UNSTATED),
     row("refuse destination-immutable", **WRITTEN, access=IMMUTABLE),
     row("refuse destination-read-only", **WRITTEN, access=READ_ONLY),
@@ -160,7 +179,7 @@ TABLE = [
     row("share !loose-booleans", dtype="bool"),
     row("share", dtype="bool", takes_loose_booleans=True),
     row("share", dtype="bool", traits=Trait.EMPTY),
-    row("share", dtype="bool", device_type=CUDA),
+    row("share !loose-booleans", dtype="bool", device_type=CUDA),
     row("copy source-copies", dtype="bool", marks=Mark.COPIED),
     row("share", differentiates_reversed=False),
     row("share !no-arithmetic", storage_dtypes={"float32"}),
@@ -206,21 +225,23 @@ def test_the_table_has_every_code():
     ("field", "expected", "changes"),
     [
         ("access", Access.WRITABLE, {"access": READ_ONLY}),
-        ("access", IMMUTABLE, {"access": IMMUTABLE}),
+        ("access", IMMUTABLE, {"access": IMMUTABLE, "copy": False}),
         ("access", READ_ONLY, {"writable": False}),
         ("access", Access.WRITABLE, {"access": UNSTATED, "writable": True}),
         ("access", IMMUTABLE, {"access": IMMUTABLE, "writable": False}),
         ("element", VEC3, {"source": TARGET, "element": VEC3, "copy": True, "dense_tail": 1}),
         ("scans_booleans", True, {"dtype": "bool", "marks": Mark.COPIED}),
-        ("scans_booleans", True, {"dtype": "bool", "moves": True, "destination": CUDA}),
+        ("scans_booleans", False, {"dtype": "bool", "moves": True, "destination": CUDA}),
         ("scans_booleans", False, {"dtype": "bool", "copy": True}),
         (
             "scans_booleans",
             False,
             {"dtype": "bool", "marks": Mark.CHUNKED, "moves": True, "destination": CUDA},
         ),
-        ("tracks_read_only", False, {"is_immutable": True}),
-        ("ties", True, {"access": IMMUTABLE}),
+        ("tracks", Tracked.NONE, {"is_immutable": True}),
+        ("tracks", Tracked.BORROWED, {"is_immutable": True, "is_asynchronous": True}),
+        ("ties", Tie.SAME_OBJECT, {"access": IMMUTABLE}),
+        ("ties", Tie.SAME_MEMORY, {"access": IMMUTABLE, "writable": False}),
         ("reuses_copy", False, {"copy": True}),
         ("reuses_copy", True, {"copied_dtypes": {"float32"}, "device_type": CUDA}),
         ("reuses_copy", True, {"marks": Mark.COPIED, "copy": True}),
@@ -229,18 +250,18 @@ def test_the_table_has_every_code():
         ("reuses_copy", False, {"marks": Mark.COPIED, "alignment": 1}),
         ("reuses_copy", True, {"copied_dtypes": {"float32"}, "copy": True}),
         ("reuses_copy", False, {"copied_dtypes": {"float32"}, "copy": True, "device_type": CUDA}),
-        ("ties", True, {"cast": "int8"}),
-        ("ties", False, {"copy": True}),
-        ("ties", False, {"access": IMMUTABLE, "writable": True}),
-        ("ties", False, {"access": READ_ONLY, "marks": Mark.ALSO_IMMUTABLE, "writable": True}),
-        ("ties", True, {"access": READ_ONLY, "writable": True}),
-        ("ties", False, {"traits": Trait.EMPTY}),
-        ("ties", False, {"marks": Mark.COPIED}),
-        ("ties", False, {"marks": Mark.CHUNKED}),
-        ("ties", False, {"marks": Mark.ON_SEVERAL}),
-        ("tracks_read_only", True, {"access": READ_ONLY, "is_immutable": True}),
-        ("tracks_read_only", False, {"access": READ_ONLY, "is_immutable": True, "copy": True}),
-        ("tracks_read_only", False, {"access": READ_ONLY, "says_read_only": True}),
+        ("ties", Tie.SAME_MEMORY, {"cast": "int8"}),
+        ("ties", Tie.NEVER, {"copy": True}),
+        ("ties", Tie.NEVER, {"access": IMMUTABLE, "writable": True}),
+        ("ties", Tie.NEVER, {"access": READ_ONLY, "marks": Mark.ALSO_IMMUTABLE, "writable": True}),
+        ("ties", Tie.SAME_MEMORY, {"access": READ_ONLY, "writable": True}),
+        ("ties", Tie.NEVER, {"traits": Trait.EMPTY}),
+        ("ties", Tie.NEVER, {"marks": Mark.COPIED}),
+        ("ties", Tie.NEVER, {"marks": Mark.CHUNKED}),
+        ("ties", Tie.NEVER, {"marks": Mark.ON_SEVERAL}),
+        ("tracks", Tracked.READ_ONLY, {"access": READ_ONLY, "is_immutable": True}),
+        ("tracks", Tracked.NONE, {"access": READ_ONLY, "is_immutable": True, "copy": True}),
+        ("tracks", Tracked.NONE, {"access": READ_ONLY, "says_read_only": True}),
         ("forbidden_copy", True, {"alignment": 1, "copy": False}),
         ("forbidden_copy", False, {"max_rank": 1, "copy": False}),
     ],
@@ -297,4 +318,7 @@ def test_what_is_shared_is_fit_to_share(case):
 @given(CASES)
 def test_copy_false_refuses_exactly_what_would_be_copied(case):
     free, strict = decision(**case | {"copy": None}), decision(**case | {"copy": False})
+    assume(
+        "immutable" not in free.reasons and Mark.NUMPY_OWNED not in free.facts.marks
+    )  # asked for
     assert strict.reasons == free.reasons and strict.forbidden_copy == (free.action == "copy")

@@ -9,7 +9,7 @@ import pytest
 import strideway as sw
 from strideway import conformance
 
-from support import codes, each
+from support import codes
 
 STORED = pickle.loads(Path(__file__).with_name("72c3e96.pickle").read_bytes())
 X = np.arange(12, dtype="float32").reshape(3, 4)
@@ -50,21 +50,10 @@ def test_an_error(name, base, says):
     assert isinstance(error, base) and says in str(error)
 
 
-@each("target", "numpy", "torch", "warp")
-def test_a_watch(target):
-    for copies in opened(f"watch {target}"), opened("watch strideway"):
-        assert copies.copied_bytes == 48 and "requested" in repr(copies)
-
-
 def test_settings():
     assert "cpu_align=64" in repr(opened("config")) and opened("framework").alignment == 64
     with opened("aligned"):
         assert np.empty(3).ctypes.data % 128 == 0
-
-
-def test_functions_and_classes():
-    assert all(each is getattr(sw, each.__name__) for each in opened("public"))
-    assert opened("partial")(X).action == "same"
 
 
 def test_the_conformance_kit():

@@ -3,7 +3,6 @@
 python tests/stored/write_samples.py tests/stored/COMMIT.pickle
 """
 
-import functools
 import pickle
 import sys
 from pathlib import Path
@@ -20,12 +19,6 @@ def error_of(call):
     except sw.ConversionError as error:
         return error
     raise AssertionError("it did not raise")
-
-
-def watched(target):
-    with sw.watch() as copies:
-        sw.convert(np.ones((3, 4), "float32"), target, copy=True)
-    return copies
 
 
 def samples():
@@ -50,9 +43,7 @@ def samples():
         "checks": conformance.CHECKS,
         "results": conformance.run("numpy", only=[conformance.CHECKS[0].id]),
         "producer": conformance.Producer(x),
-        "partial": functools.partial(sw.explain, to="numpy"),
-        "public": [getattr(sw, name) for name in sw.__all__ if name != "config"],
-    } | {f"watch {name}": watched(name) for name in ("numpy", "strideway", "torch", "warp")}
+    }
 
 
 if __name__ == "__main__":

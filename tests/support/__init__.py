@@ -68,7 +68,7 @@ def dtype_of(name):
 def placed(values, offset=0):
     """A row-major copy that starts `offset` bytes past a multiple of 256."""
     values = np.asarray(values)
-    store = np.empty(values.nbytes + offset + 256, np.uint8)
+    store = np.frombuffer(bytearray(values.nbytes + offset + 256), np.uint8)  # not NumPy's own
     array = np.ndarray(values.shape, values.dtype, store, -store.ctypes.data % 256 + offset)
     array[...] = values
     return array

@@ -1,7 +1,7 @@
 #include "convert.h"
 
 #include "../support/hooks.h"
-#include "../write/host_copy.h"
+#include "../support/settings.h"
 #include "../cuda/streams.h"
 #include "../plan/planned.h"
 
@@ -12,11 +12,11 @@ static bool is_elsewhere(sw_dl_device here, sw_dl_device asked) {
 }
 
 // For the target's own tensor: the device of the result, and whether that is a move.
-static int place(Conversion *conversion, PyObject *x, const Request *request) {
+static int place(Output *output, PyObject *x, const Request *request) {
     PyObject *placed = target_place(request->target, x);
     if (!placed) return -1;
-    Py_XSETREF(conversion->device, Py_NewRef(PyTuple_GET_ITEM(placed, 0)));
-    conversion->restores = PyTuple_GET_ITEM(placed, 2) == Py_True;
+    Py_XSETREF(output->device, Py_NewRef(PyTuple_GET_ITEM(placed, 0)));
+    output->annotates = PyTuple_GET_ITEM(placed, 2) == Py_True;
     const int moves = PyTuple_GET_ITEM(placed, 1) == Py_True;
     Py_DECREF(placed);
     return moves;
@@ -65,48 +65,49 @@ PlanStatus conversion_plan(Conversion *conversion, PyObject *x, Reader *reader,
     if (reader_read(reader, x, &conversion->source, request) < 0)
         return is_native ? plan_unreadable(x, request) : PLAN_FAILED;
 
-    conversion->device = Py_XNewRef(request->target->device);
-    conversion->stream = request->stream;
-    conversion->target = request->target;
-    conversion->is_native = is_native;
-    conversion->restores = request->target->has_sharding;
+    Output *output = &conversion->output;
+    *output = (Output){.target = request->target,
+                       .device = Py_XNewRef(request->target->device),
+                       .stream = request->stream,
+                       .like = is_native ? x : NULL,
+                       .annotates = request->target->has_sharding};
     const bool needs_place =
         is_native && (request->target->device || request->target->has_host_devices);
     const int moves =
-        needs_place ? place(conversion, x, request)
+        needs_place ? place(output, x, request)
                     : is_elsewhere(conversion->source.view.device, request->target->destination);
-    conversion->route = moves < 0 ? NULL : route_for(&conversion->source, reader, request, moves);
-    if (conversion->route) return PLAN_READY;
+    output->route = moves < 0 ? NULL : route_for(&conversion->source, reader, request, moves);
+    if (output->route) return PLAN_READY;
     conversion_end(conversion, false);
     return PLAN_FAILED;
 }
 
 void conversion_end(Conversion *conversion, bool used) {
     source_clear(&conversion->source, used);
-    Py_XDECREF(conversion->route);
-    Py_XDECREF(conversion->device);
+    Py_XDECREF(conversion->output.route);
+    Py_XDECREF(conversion->output.device);
 }
 
 // The stream that will use the result: the caller's, else the target's, else `otherwise`.
-static PyObject *stream_of_result(const Conversion *conversion, int device, PyObject *otherwise) {
-    const Route *route = conversion->route;
-    if (conversion->stream) return Py_NewRef(conversion->stream);
-    if (route->exporter.current_stream)
-        return PyObject_CallFunction(route->exporter.current_stream, "i", device);
-    if (route->exporter.protocol != PROTOCOL_EXCHANGE_API)
+static PyObject *stream_of_result(const Output *output, int device, PyObject *otherwise) {
+    const Exporter *exporter = &output->route->exporter;
+    if (output->stream) return Py_NewRef(output->stream);
+    if (exporter->current_stream)
+        return PyObject_CallFunction(exporter->current_stream, "i", device);
+    if (exporter->protocol != PROTOCOL_EXCHANGE_API)
         return otherwise ? Py_NewRef(otherwise) : PyLong_FromLong(0);
-    return work_stream(route->exporter.api, device);
+    return work_stream(exporter->api, device);
 }
 
 // `ready_on` is the stream on which CUDA memory holds its values. `x` is NULL for a copy.
-static PyObject *hand_over(const Conversion *conversion, PyObject *x, const sw_view *view,
-                           Owner *owner, PyObject *ready_on, bool returning) {
-    const Route *route = conversion->route;
+static PyObject *hand_over(const Output *output, PyObject *x, const sw_view *view, Owner *owner,
+                           PyObject *ready_on, bool returning) {
+    const Route *route = output->route;
     Owner *held =
-        route->tracks_read_only ? owner_tracking_read_only(owner, view) : (Owner *)Py_NewRef(owner);
+        route->tracks ? owner_tracking(owner, view, route->tracks) : (Owner *)Py_NewRef(owner);
     PyObject *stream = NULL;
     if (held && is_cuda(view)) {
-        stream = stream_of_result(conversion, view->device.device_id, ready_on);
+        stream = stream_of_result(output, view->device.device_id, ready_on);
         PyObject *recorder = x ? route->stream_recorder : NULL;
         const int recorded =
             stream ? record_stream(recorder, x, view->device.device_id, ready_on, stream) : -1;
@@ -114,7 +115,7 @@ static PyObject *hand_over(const Conversion *conversion, PyObject *x, const sw_v
         if (!recorded) Py_SETREF(held, share_with_stream(view, held, ready_on, stream));
     }
     PyObject *result =
-        held ? exporter_run(&route->exporter, view, held, route->access, stream, conversion->device)
+        held ? exporter_run(&route->exporter, view, held, route->access, stream, output->device)
              : NULL;
     Py_XDECREF(held);
     Py_XDECREF(stream);
@@ -124,114 +125,100 @@ static PyObject *hand_over(const Conversion *conversion, PyObject *x, const sw_v
     return result ? result : reword_failure("rejected", route->decision);
 }
 
-static int report_copy(const Conversion *conversion) {
-    const Route *route = conversion->route;
-    if (!route->warns && !(route->is_copy && settings.watching)) return 0;
-    PyObject *reported =
-        call_hook("copied", "(N)", planned_tensor(route->decision, &conversion->source.view));
+PyObject *output_from_copy(const Output *output, const Tensor *copy) {
+    return hand_over(output, NULL, &copy->view, copy->owner, copy->stream, false);
+}
+
+PyObject *output_annotate(const Output *output, PyObject *result) {
+    if (!result || !output->target->annotate || !output->annotates) return result;
+    Py_SETREF(result,
+              PyObject_CallFunctionObjArgs(output->target->annotate, result, or_none(output->like),
+                                           or_none(output->device), NULL));
+    return result ? result : reword_failure("rejected", output->route->decision);
+}
+
+PyObject *copy_to_report(const Conversion *conversion) {
+    const Route *route = conversion->output.route;
+    if (!route->warns && !(route->is_copy && settings.watching)) Py_RETURN_NONE;
+    return planned_tensor(route->decision, &conversion->source.view);
+}
+
+int report_copy(PyObject *planned) {
+    if (planned == Py_None) return 0;
+    PyObject *reported = planned ? call_hook("copied", "(O)", planned) : NULL;
     Py_XDECREF(reported);
     return reported ? 0 : -1;
 }
 
 static PyObject *share(Conversion *conversion, PyObject *x) {
     Source *source = &conversion->source;
-    if (report_copy(conversion) < 0) return NULL;
-    if (conversion->route->exporter.protocol == PROTOCOL_NONE) {
-        PyObject *result = exporter_finish(&conversion->route->exporter, x, conversion->device);
-        return result ? result : reword_failure("rejected", conversion->route->decision);
+    const Output *output = &conversion->output;
+    PyObject *planned = copy_to_report(conversion);
+    const int reported = report_copy(planned);
+    Py_XDECREF(planned);
+    if (reported < 0 || owner_pin(source->owner) < 0) return NULL;
+    if (output->route->exporter.protocol == PROTOCOL_NONE) {
+        PyObject *result = exporter_finish(&output->route->exporter, x, output->device);
+        return result ? result : reword_failure("rejected", output->route->decision);
     }
     // From here the target may hold the memory, so a bare capsule cannot be handed back.
     source->capsule = NULL;
-    return hand_over(conversion, x, &source->view, source->owner, source->stream,
-                     source->returning);
+    return hand_over(output, x, &source->view, source->owner, source->stream, source->returning);
 }
 
-static PyObject *copy_on_host(Conversion *conversion) {
+PyObject *conversion_share(Conversion *conversion, PyObject *x) {
     const Source *source = &conversion->source;
-    int64_t strides[SW_MAX_RANK];
-    sw_view view = {.strides = strides};
-    Owner *owner = copy_to_new(&view, &source->view, source->marks, conversion->route);
-    PyObject *result = owner && report_copy(conversion) == 0
-                           ? hand_over(conversion, NULL, &view, owner, NULL, false)
-                           : NULL;
-    Py_XDECREF(owner);
-    return result;
-}
-
-static PyObject *copy_by_copier(Conversion *conversion) {
-    // Work that is still queued may hold the memory, even if a later step fails.
-    conversion->source.capsule = NULL;
-    const Tensor *copy = (Tensor *)PyObject_CallFunction(
-        conversion->route->copier, "NOO", tensor_from_source(&conversion->source),
-        or_none(conversion->device), or_none(conversion->stream));
-    if (!copy) return reword_failure("rejected", conversion->route->decision);
-    PyObject *result = NULL;
-    if (report_copy(conversion) == 0)
-        result = conversion->route->exporter.protocol == PROTOCOL_NONE
-                     ? Py_NewRef((PyObject *)copy)
-                     : hand_over(conversion, NULL, &copy->view, copy->owner, copy->stream, false);
-    Py_DECREF(copy);
-    return result;
+    const Output *output = &conversion->output;
+    if (output->route->step == STEP_SHARE) return output_annotate(output, share(conversion, x));
+    const int device = source->view.device.device_id;
+    if (output->stream && is_cuda(&source->view) &&
+        order_streams(stream_on(device, source->stream), stream_on(device, output->stream)) < 0)
+        return NULL;
+    return Py_NewRef(x);
 }
 
 // Where the producer names no stream, only waiting for the whole device is safe.
 static int wait_for_device(Conversion *conversion) {
     Source *source = &conversion->source;
     const int device = source->view.device.device_id;
-    const bool stays = !conversion->route->copier;
-    PyObject *stream = stays ? stream_of_result(conversion, device, NULL) : PyLong_FromLong(0);
+    PyObject *stream = needs_job(conversion) ? PyLong_FromLong(0)
+                                             : stream_of_result(&conversion->output, device, NULL);
     source->stream = call_hook("wait_for_device", "iN", device, stream);
     source->marks &= ~(unsigned)MARK_NO_STREAM;
     return source->stream ? 0 : -1;
 }
 
-static PyObject *give_back(const Conversion *conversion, PyObject *x) {
-    const Source *source = &conversion->source;
-    const int device = source->view.device.device_id;
-    if (is_cuda(&source->view) &&
-        order_streams(stream_on(device, source->stream), stream_on(device, conversion->stream)) < 0)
-        return NULL;
-    return Py_NewRef(x);
-}
-
-static bool has_loose_booleans(const sw_view *view) {
-    enum { SMALLEST_UNLOCKED_SCAN = 1 << 20 };
-    PyThreadState *state = view->count >= SMALLEST_UNLOCKED_SCAN ? PyEval_SaveThread() : NULL;
-    const bool are_canonical = sw_booleans_are_canonical(view);
+// Whether a boolean may be stored as neither 0 nor 1. A graph cannot wait for a scan, so there it
+// may.
+static int has_loose_booleans(const Source *source) {
+    const sw_view *view = &source->view;
+    const sw_stream stream = stream_on(view->device.device_id, source->stream);
+    sw_job scan = {.items = &(sw_copy_item){view, view, .pending = SW_EXACT},
+                   .count = 1,
+                   .mode = SW_COPY_CHECK,
+                   .thread_limit = settings.threads,
+                   .streams = &stream,
+                   .stream_count = is_cuda(view)};
+    PyThreadState *state = sw_job_is_brief(&scan) ? NULL : PyEval_SaveThread();
+    const sw_job_status status = sw_job_run(&scan);
     if (state) PyEval_RestoreThread(state);
-    return !are_canonical;
+    if (status == SW_JOB_NO_MEMORY) return PyErr_NoMemory(), -1;
+    if (status == SW_JOB_FAILED && scan.error.code != SW_ERROR_GRAPH_CAPTURE)
+        return raise_error(&scan.error);
+    return status != SW_JOB_DONE;
 }
 
-static PyObject *restored(const Conversion *conversion, PyObject *result, PyObject *x) {
-    const Target *target = conversion->target;
-    if (!result || !target->restore || !conversion->restores) return result;
-    Py_SETREF(result, PyObject_CallFunctionObjArgs(target->restore, result,
-                                                   conversion->is_native ? x : Py_None,
-                                                   or_none(conversion->device), NULL));
-    return result ? result : reword_failure("rejected", conversion->route->decision);
-}
-
-PyObject *conversion_run(Conversion *conversion, PyObject *x) {
-    if (conversion->route->if_loose && has_loose_booleans(&conversion->source.view))
-        Py_SETREF(conversion->route, (Route *)Py_NewRef(conversion->route->if_loose));
-    const Route *route = conversion->route;
-    if (route->step == STEP_REFUSE)
-        return raise_returned(
-            call_hook("refused", "(N)", planned_tensor(route->decision, &conversion->source.view)));
-    if (route->step == STEP_RETURN && !conversion->stream) return Py_NewRef(x);
-    if (conversion->source.marks & MARK_NO_STREAM && wait_for_device(conversion) < 0) return NULL;
-    if (route->step == STEP_RETURN) return give_back(conversion, x);
-    PyObject *result = route->step == STEP_SHARE ? share(conversion, x)
-                       : route->copier           ? copy_by_copier(conversion)
-                                                 : copy_on_host(conversion);
-    return restored(conversion, result, x);
-}
-
-PyObject *convert_tensor(PyObject *x, Reader *reader, const Request *request) {
-    Conversion conversion;
-    const PlanStatus planned = conversion_plan(&conversion, x, reader, request);
-    if (planned != PLAN_READY) return planned == PLAN_ALREADY_THERE ? Py_NewRef(x) : NULL;
-    PyObject *result = conversion_run(&conversion, x);
-    conversion_end(&conversion, result != NULL);
-    return result;
+int conversion_check(Conversion *conversion) {
+    Output *output = &conversion->output;
+    const Step step = output->route->step;
+    const bool is_used = step != STEP_REFUSE && (step != STEP_RETURN || output->stream);
+    if (conversion->source.marks & MARK_NO_STREAM && is_used && wait_for_device(conversion) < 0)
+        return -1;
+    const int is_loose = output->route->if_loose ? has_loose_booleans(&conversion->source) : false;
+    if (is_loose < 0) return -1;
+    if (is_loose) Py_SETREF(output->route, (Route *)Py_NewRef(output->route->if_loose));
+    if (output->route->step != STEP_REFUSE) return 0;
+    raise_returned(call_hook("refused", "(N)",
+                             planned_tensor(output->route->decision, &conversion->source.view)));
+    return -1;
 }

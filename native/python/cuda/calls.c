@@ -29,51 +29,6 @@ static bool is_usable(sw_stream stream, sw_error *error) {
                        "the default stream cannot be used while another captures a graph"));
 }
 
-static PyObject *copy_to_device(const Tensor *to, const Tensor *from) {
-    const sw_stream stream = stream_of_tensor(to);
-    const bool is_upload = !is_cuda(&from->view);
-    limit_held_memory(stream);
-    if (!is_upload && order_streams(stream_of_tensor(from), stream) < 0) return NULL;
-    Owner *held = fenced(from->owner, stream.device, to->stream);
-    if (!held) return NULL;
-    sw_error error;
-    PyThreadState *state = PyEval_SaveThread();
-    const bool done = is_usable(stream, &error) &&
-                      sw_stream_copy(stream, to->view.low, from->view.low,
-                                     is_upload ? stream.device : from->view.device.device_id,
-                                     (size_t)sw_view_nbytes(&to->view), &error);
-    PyEval_RestoreThread(state);
-    Py_DECREF(held);
-    return outcome(done, &error);
-}
-
-static PyObject *copy_to_host(const Tensor *to, const Tensor *from) {
-    const sw_stream stream = stream_of_tensor(from);
-    sw_error error;
-    PyThreadState *state = PyEval_SaveThread();
-    const bool is_queued = sw_stream_copy(stream, to->view.low, from->view.low, stream.device,
-                                          (size_t)sw_view_nbytes(&to->view), &error);
-    const bool done = is_queued && sw_stream_finish(stream, &error);
-    PyEval_RestoreThread(state);
-    // The copy may still be running, and both sides must outlive it.
-    for (int side = 0; is_queued && !done && side < 2; side++) {
-        Owner *owner = side ? from->owner : to->owner;
-        Owner *held = fenced(owner, stream.device, from->stream);
-        if (!held) Py_INCREF(owner), PyErr_Clear();
-        Py_XDECREF(held);
-    }
-    return outcome(done, &error);
-}
-
-static PyObject *cuda_copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    const Tensor *to, *from;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &TensorType, &to, &TensorType, &from)) return NULL;
-    if ((to->view.traits | from->view.traits) & (SW_STRIDED | SW_EMPTY) ||
-        sw_view_nbytes(&to->view) != sw_view_nbytes(&from->view))
-        return PyErr_Format(PyExc_ValueError, "needs two row-major tensors of one size");
-    return is_cuda(&to->view) ? copy_to_device(to, from) : copy_to_host(to, from);
-}
-
 static PyObject *cuda_zero(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Tensor *tensor;
     if (!PyArg_ParseTuple(arguments, "O!", &TensorType, &tensor)) return NULL;
@@ -83,15 +38,6 @@ static PyObject *cuda_zero(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return outcome(is_usable(stream, &error) &&
                        sw_stream_zero(stream, view->low, view->high - view->low, &error),
                    &error);
-}
-
-static PyObject *cuda_order(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    int first, second;
-    PyObject *earlier, *later;
-    if (!PyArg_ParseTuple(arguments, "(iO)(iO)", &first, &earlier, &second, &later) ||
-        order_streams(stream_on(first, earlier), stream_on(second, later)) < 0)
-        return NULL;
-    Py_RETURN_NONE;
 }
 
 static PyObject *cuda_new_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -228,9 +174,7 @@ static PyObject *finish_releases(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 }
 
 PyMethodDef cuda_functions[] = {
-    {"cuda_copy", cuda_copy, METH_VARARGS, NULL},
     {"cuda_zero", cuda_zero, METH_VARARGS, NULL},
-    {"cuda_order", cuda_order, METH_VARARGS, NULL},
     {"cuda_new_stream", cuda_new_stream, METH_VARARGS, NULL},
     {"cuda_call_relaxed", cuda_call_relaxed, METH_O, NULL},
     {"cuda_finish", cuda_finish, METH_VARARGS, NULL},

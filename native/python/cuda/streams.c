@@ -13,12 +13,16 @@ typedef struct {
 } Fence;
 
 // The fields of a Stream that are read here.
-enum { STREAM_HANDLE = 0, STREAM_JOIN = 3 };
+enum { STREAM_HANDLE = 0, STREAM_IS_PROXY = 2, STREAM_JOIN = 3 };
 
 sw_stream stream_on(int device, PyObject *stream) {
     if (stream && PyTuple_Check(stream)) stream = PyTuple_GET_ITEM(stream, STREAM_HANDLE);
     const uintptr_t handle = stream ? PyLong_AsUnsignedLongMask(stream) : 0;
     return (sw_stream){device, handle ? handle : SW_LEGACY_STREAM};
+}
+
+bool is_proxy(PyObject *stream) {
+    return stream && PyTuple_Check(stream) && PyTuple_GET_ITEM(stream, STREAM_IS_PROXY) == Py_True;
 }
 
 PyObject *work_stream(const sw_dl_api *api, int device) {

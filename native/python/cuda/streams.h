@@ -15,6 +15,9 @@ static inline bool is_cuda(const sw_view *view) {
 // `stream` may be NULL for the legacy default stream.
 sw_stream stream_on(int device, PyObject *stream);
 
+// Whether it only stands in for the stream that the tensor's framework works on.
+bool is_proxy(PyObject *stream);
+
 // The current stream of the framework that has this exchange API, which may be NULL.
 PyObject *work_stream(const sw_dl_api *api, int device);
 

@@ -2,7 +2,7 @@
 
 #include "dlpack.h"
 #include "../support/hooks.h"
-#include "../write/host_copy.h"
+#include "../support/settings.h"
 #include "../cuda/streams.h"
 #include "../read/protocols.h"
 

@@ -1,9 +1,10 @@
-// A NumPy allocator handler that aligns. An array keeps the handler that made it.
+#include "ndarray_allocator.h"
+
+#include "../../core/memory.h"
 #include "../support/numpy_api.h"
 
 #include "../../core/heap.h"
 #include "../../core/platform.h"
-#include "../read/ndarray.h"
 
 // Both as in NumPy's own allocator, which also counts on the GIL to guard its cache.
 enum { SMALLEST_ADVISED = 4 << 20, LARGEST_CACHED = 1024 };
@@ -95,4 +96,8 @@ PyObject *numpy_allocator(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 PyObject *set_numpy_allocator(PyObject *Py_UNUSED(module), PyObject *handler) {
     return PyDataMem_SetHandler(handler);
+}
+
+bool is_aligning_handler(PyObject *handler) {
+    return PyCapsule_GetDestructor(handler) == free_allocator;
 }

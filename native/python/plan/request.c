@@ -29,16 +29,18 @@ static int parse_choice(PyObject *const *values, int parameter, Choice *choice) 
     return 0;
 }
 
+PyObject *dtype_for(PyObject *Py_UNUSED(module), PyObject *spelled) {
+    PyObject *dtype = look_up(dtypes, spelled, "find_dtype");
+    // It may not be hashable.
+    if (dtype || !PyErr_ExceptionMatches(PyExc_TypeError) || !failure_pending()) return dtype;
+    PyErr_Clear();
+    return call_hook("find_dtype", "(O)", spelled);
+}
+
 static int find_dtype(Request *request, PyObject *dtype) {
     if (PyDict_Check(dtype))
-        return (request->dtypes_by_path = call_hook("DTypeByPath", "(O)", dtype)) ? 0 : -1;
-    request->dtype = look_up(dtypes, dtype, "find_dtype");
-    // It may not be hashable.
-    if (!request->dtype && PyErr_ExceptionMatches(PyExc_TypeError) && failure_pending()) {
-        PyErr_Clear();
-        request->dtype = call_hook("find_dtype", "(O)", dtype);
-    }
-    return request->dtype ? 0 : -1;
+        return (request->dtypes_by_path = call_hook("dtypes_by_path", "(O)", dtype)) ? 0 : -1;
+    return (request->dtype = dtype_for(NULL, dtype)) ? 0 : -1;
 }
 
 static int read_setting(Request *request) {
@@ -72,6 +74,24 @@ int request_parse(Request *request, PyObject **x, PyObject *const *arguments, Py
     }
     *x = values[X];
     return 0;
+}
+
+static Choice choice_of(PyObject *value) {
+    return value == Py_None ? UNSET : value == Py_True ? YES : NO;
+}
+
+int request_from_record(Request *request, PyObject **x, PyObject *record) {
+    if (PyTuple_GET_SIZE(record) < 7 || !Py_IS_TYPE(PyTuple_GET_ITEM(record, 1), &TargetType))
+        return PyErr_SetString(PyExc_TypeError, "expected a Conversion"), -1;
+    PyObject *const *fields = &PyTuple_GET_ITEM(record, 0);
+    *x = fields[0];
+    *request = (Request){.target = (Target *)fields[1],
+                         .dtype = fields[2] == Py_None ? NULL : fields[2],
+                         .copy = choice_of(fields[3]),
+                         .writable = choice_of(fields[4]),
+                         .stream = fields[5] == Py_None ? NULL : fields[5],
+                         .contiguous = fields[6] == Py_True};
+    return read_setting(request);
 }
 
 void request_clear(Request *request) {

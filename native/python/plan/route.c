@@ -2,12 +2,13 @@
 
 #include "../support/arguments.h"
 #include "../support/hooks.h"
+#include "planned.h"
 
 // Everything that a decision may depend on: the Facts of facts.py. The small ones are a byte each,
 // packed in registers, since bytes stored one by one would stall the loads that compare them.
 typedef struct {
     PyObject *source, *target, *element, *wanted_dtype;
-    uint64_t layout, options;
+    uint64_t layout, options, marks;
 } Key;
 
 // Byte numbers in `layout`, and in `options`.
@@ -20,10 +21,8 @@ enum {
     HEADROOM_LOG2,
     TRAITS /* two bytes */
 };
-enum { ACCESS, COPY, WRITABLE, DESTINATION, SETTING, SWITCHES, MARKS /* two bytes */ };
+enum { ACCESS, COPY, WRITABLE, DESTINATION, SETTING, SWITCHES, PURPOSE, WRITTEN_DTYPE };
 enum { IN_TREE = 1, MOVES = 2, HAS_STREAM = 4, CONTIGUOUS = 8 };
-
-enum { PURPOSE_SHIFT = 6 }; // the last two bits of SWITCHES
 
 #define PUT(byte, value) ((uint64_t)(value) << 8 * (byte))
 #define GET(byte, word) ((int)((word) >> 8 * (byte) & 0xFF))
@@ -66,25 +65,28 @@ static Key key_of(const Source *source, const Reader *reader, const Request *req
                   PUT(ALIGNMENT_LOG2, __builtin_ctzll((uintptr_t)view->data | LARGEST_ALIGNMENT)) |
                   PUT(DENSE_TAIL, dense_tail_of(view)) | PUT(HEADROOM_LOG2, headroom_of(view)) |
                   PUT(TRAITS, view->traits),
-        .options = PUT(ACCESS, source->access) | PUT(MARKS, source->marks) |
-                   PUT(COPY, request->copy) | PUT(WRITABLE, request->writable) |
+        .options = PUT(ACCESS, source->access) | PUT(COPY, request->copy) |
+                   PUT(WRITABLE, request->writable) |
                    PUT(DESTINATION, request->target->destination.device_type) |
                    PUT(SETTING, request->setting) |
                    PUT(SWITCHES, request->in_tree * IN_TREE | moves * MOVES |
                                      request->contiguous * CONTIGUOUS |
                                      (request->stream ? HAS_STREAM : 0)),
+        .marks = source->marks & ~(unsigned)MARK_REQUIRES_GRAD,
     };
 }
 
 static bool same_key(const Key *a, const Key *b) {
-    return a->layout == b->layout && a->options == b->options && a->source == b->source &&
-           a->target == b->target && a->element == b->element && a->wanted_dtype == b->wanted_dtype;
+    return a->layout == b->layout && a->options == b->options && a->marks == b->marks &&
+           a->source == b->source && a->target == b->target && a->element == b->element &&
+           a->wanted_dtype == b->wanted_dtype;
 }
 
 static Entry *set_of(const Key *key) {
     const uint64_t objects = (uintptr_t)key->source + 3 * (uintptr_t)key->target +
                              5 * (uintptr_t)key->element + 9 * (uintptr_t)key->wanted_dtype;
-    const uint64_t hash = (key->layout ^ objects) * 0x9E3779B97F4A7C15u + key->options;
+    const uint64_t hash =
+        (key->layout ^ objects) * 0x9E3779B97F4A7C15u + (key->options ^ key->marks << 40);
     return cache[(hash ^ hash >> 29) * 0xD6E8FEB86659FD93u >> 56];
 }
 
@@ -99,7 +101,7 @@ static Route *ask_planner(const Key *key) {
         "dtype", GET(DTYPE, layout),
         "access", GET(ACCESS, options),
         "element", key->element,
-        "marks", (int)(options >> 8 * MARKS),
+        "marks", (int)key->marks,
         "device_type", GET(DEVICE_TYPE, layout),
         "ndim", GET(NDIM, layout),
         "traits", (int)(layout >> 8 * TRAITS),
@@ -118,23 +120,12 @@ static Route *ask_planner(const Key *key) {
     // clang-format on
 }
 
-static Route *ask_about_write(const Key *key, Purpose purpose) {
+static Route *ask_about_write(const Key *key) {
     const uint64_t layout = key->layout, options = key->options;
-    // clang-format off
-    return (Route *)call_hook_with_keywords("find_write_route", Py_BuildValue(
-        "{si sO si si sO si si si sO si si}",
-        "purpose", purpose,
-        "target", key->target,
-        "dtype", GET(DTYPE, layout),
-        "access", GET(ACCESS, options),
-        "element", key->element,
-        "marks", (int)(options >> 8 * MARKS),
-        "device_type", GET(DEVICE_TYPE, layout),
-        "traits", (int)(layout >> 8 * TRAITS),
-        "wanted", key->wanted_dtype,
-        "destination", GET(DESTINATION, options),
-        "setting", GET(SETTING, options)));
-    // clang-format on
+    return (Route *)call_hook("find_write_route", "iiiiiii", GET(PURPOSE, options),
+                              GET(DTYPE, layout), GET(WRITTEN_DTYPE, options), GET(ACCESS, options),
+                              (int)key->marks, GET(DEVICE_TYPE, layout),
+                              (int)(layout >> 8 * TRAITS));
 }
 
 static Route *cached_route(const Key *key) {
@@ -146,8 +137,7 @@ static Route *cached_route(const Key *key) {
     }
     UNLOCK(&cache_lock);
     if (route) return route;
-    const Purpose purpose = (Purpose)(GET(SWITCHES, key->options) >> PURPOSE_SHIFT);
-    route = purpose == PURPOSE_CONVERT ? ask_planner(key) : ask_about_write(key, purpose);
+    route = GET(PURPOSE, key->options) == PURPOSE_CONVERT ? ask_planner(key) : ask_about_write(key);
     if (!route) return NULL;
 
     LOCK(&cache_lock);
@@ -170,20 +160,19 @@ Route *route_for(const Source *source, const Reader *reader, const Request *requ
     return route;
 }
 
-Route *route_for_write(const Tensor *tensor, const Request *request, Purpose purpose) {
+Route *route_for_write(const Tensor *tensor, Purpose purpose, sw_dtype dtype) {
     const sw_view *view = &tensor->view;
     const Key key = {
-        .source = Py_None,
-        .target = request->target->adapter,
-        .element = or_none(tensor->element),
-        .wanted_dtype = or_none(request->dtype),
         .layout = PUT(DTYPE, view->dtype) | PUT(DEVICE_TYPE, view->device.device_type) |
                   PUT(TRAITS, view->traits & (SW_EMPTY | SW_BROADCAST | SW_OVERLAPPING)),
-        .options = PUT(ACCESS, tensor->access) | PUT(MARKS, tensor->marks) |
-                   PUT(DESTINATION, request->target->destination.device_type) |
-                   PUT(SETTING, request->setting) | PUT(SWITCHES, purpose << PURPOSE_SHIFT),
+        .options = PUT(ACCESS, tensor->access) | PUT(PURPOSE, purpose) | PUT(WRITTEN_DTYPE, dtype),
+        .marks = tensor->marks,
     };
-    return cached_route(&key);
+    Route *route = cached_route(&key);
+    if (!route || route->step != STEP_REFUSE) return route;
+    raise_returned(call_hook("refused", "(N)", planned_tensor(route->decision, view)));
+    Py_DECREF(route);
+    return NULL;
 }
 
 PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -199,25 +188,25 @@ PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)
 }
 
 static PyObject *route_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {
-        "decision",         "step",     "dtype",           "access", "alignment", "ties",
-        "tracks_read_only", "warns",    "is_copy",         "tail",   "otherwise", "exporter",
-        "copier",           "if_loose", "stream_recorder", NULL};
+    static char *names[] = {"decision",     "step",     "dtype",           "access",   "alignment",
+                            "ties",         "tracks",   "warns",           "is_copy",  "is_exact",
+                            "must_precede", "tail",     "otherwise",       "exporter", "allocate",
+                            "is_filled",    "if_loose", "stream_recorder", NULL};
     Route *self = (Route *)type->tp_alloc(type, 0);
-    PyObject *tail = NULL, *exporter = NULL, *copier = Py_None;
-    if (!self ||
-        !PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "Oi|$iinppppOO!OOO!O", names, &self->decision, &self->step,
-            &self->dtype, &self->access, &self->alignment, &self->ties, &self->tracks_read_only,
-            &self->warns, &self->is_copy, &tail, &RouteType, &self->otherwise, &exporter, &copier,
-            &RouteType, &self->if_loose, &self->stream_recorder))
+    PyObject *tail = NULL, *exporter = NULL, *allocate = Py_None;
+    if (!self || !PyArg_ParseTupleAndKeywords(
+                     arguments, keywords, "Oi|$iiniippppOO!OOpO!O", names, &self->decision,
+                     &self->step, &self->dtype, &self->access, &self->alignment, &self->ties,
+                     &self->tracks, &self->warns, &self->is_copy, &self->is_exact,
+                     &self->must_precede, &tail, &RouteType, &self->otherwise, &exporter, &allocate,
+                     &self->is_filled, &RouteType, &self->if_loose, &self->stream_recorder))
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());
     if (!self->arguments || (exporter && exporter_parse(&self->exporter, exporter) < 0) ||
         (tail && (self->tail_ndim = parse_extents(tail, "tail", self->tail)) < 0))
         goto failed;
-    self->copier = copier == Py_None ? NULL : copier;
+    self->allocate = allocate == Py_None ? NULL : allocate;
     return (PyObject *)self;
 failed:
     Py_XDECREF(self);

@@ -12,9 +12,15 @@ typedef struct Route {
     sw_dtype dtype;
     Access access;
     size_t alignment;
-    int ties, tracks_read_only, warns, is_copy;
-    PyObject *copier; // (Tensor, device, stream) -> Tensor; NULL if the host's engine can do it.
-                      // If the exporter has no protocol, what it returns is the result.
+    Tie ties;
+    Tracked tracks; // the set that shared memory is put in
+    int warns, is_copy;
+    int is_exact;     // a cast may not drop a fraction or an imaginary part
+    int must_precede; // the caller may write to the source at once, on a stream that we do not know
+    // (source, device, stream) -> the result's memory, and the result if that needs no exporter. If
+    // it is NULL or gives None, the memory is ours. For STEP_SPLIT it is `split` of shards.py.
+    PyObject *allocate;
+    int is_filled; // by `allocate`
     Exporter exporter;
     PyObject *stream_recorder; // of the source's framework on CUDA (see gpu.py); may be NULL
 
@@ -32,7 +38,8 @@ extern PyTypeObject RouteType;
 // `moves` says that the source is on another device than was asked for.
 Route *route_for(const Source *source, const Reader *reader, const Request *request, bool moves);
 
-// For one side of a write by copy_into or stack. Only its step and its decision mean anything.
-Route *route_for_write(const Tensor *tensor, const Request *request, Purpose purpose);
+// For one side of a write into memory of that dtype. A refusal is raised. Only its decision and
+// `warns` mean anything.
+Route *route_for_write(const Tensor *tensor, Purpose purpose, sw_dtype dtype);
 
 PyObject *forget_routes(PyObject *module, PyObject *unused);

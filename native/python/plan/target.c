@@ -1,5 +1,6 @@
 #include "target.h"
 
+#include <stdatomic.h>
 #include <structmember.h>
 
 #include "../support/hooks.h"
@@ -18,6 +19,18 @@ void targets_forget(void) {
     PyDict_Clear(targets);
     PyDict_Clear(examples);
     recent_clear(&recent_names);
+}
+
+static PyObject *_Atomic own;
+
+Target *own_target(void) {
+    PyObject *found = atomic_load(&own);
+    if (!found && (found = PyObject_GetAttrString(hooks, "VIEW_TARGET"))) atomic_store(&own, found);
+    return (Target *)found;
+}
+
+void own_target_forget(void) {
+    atomic_store(&own, NULL);
 }
 
 static Target *target_of_example(PyObject *example) {
@@ -66,14 +79,15 @@ PyObject *target_place(const Target *target, PyObject *x) {
 
 static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"adapter",      "setting",       "has_host_devices",
-                            "device",       "dlpack_device", "restore",
+                            "device",       "dlpack_device", "annotate",
                             "has_sharding", "is_reusable",   NULL};
-    PyObject *adapter, *setting = Py_None, *device = Py_None, *restore = Py_None;
+    PyObject *adapter, *setting = Py_None, *device = Py_None, *annotate = Py_None;
     sw_dl_device destination = {0, -1};
     int has_host_devices = false, has_sharding = false, is_reusable = true;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|$OpO(ii)Opp", names, &adapter,
                                      &setting, &has_host_devices, &device, &destination.device_type,
-                                     &destination.device_id, &restore, &has_sharding, &is_reusable))
+                                     &destination.device_id, &annotate, &has_sharding,
+                                     &is_reusable))
         return NULL;
     Target *self = (Target *)type->tp_alloc(type, 0);
     if (!self) return NULL;
@@ -82,7 +96,7 @@ static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     self->device = device == Py_None ? NULL : Py_NewRef(device);
     self->destination = destination;
     self->has_host_devices = has_host_devices;
-    self->restore = restore == Py_None ? NULL : Py_NewRef(restore);
+    self->annotate = annotate == Py_None ? NULL : Py_NewRef(annotate);
     self->has_sharding = has_sharding;
     self->is_reusable = is_reusable;
     if (!(self->places = PyDict_New())) Py_CLEAR(self);
@@ -94,7 +108,7 @@ static void target_dealloc(PyObject *object) {
     Py_DECREF(self->adapter);
     Py_XDECREF(self->setting);
     Py_XDECREF(self->device);
-    Py_XDECREF(self->restore);
+    Py_XDECREF(self->annotate);
     Py_XDECREF(self->places);
     Py_TYPE(object)->tp_free(object);
 }

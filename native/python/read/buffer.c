@@ -1,5 +1,6 @@
 // Reads the buffer protocol.
 #include "../support/hooks.h"
+#include "ndarray.h"
 #include "protocols.h"
 
 // What a format's letter stands for. Producers differ on the size of a C long, so it has two.
@@ -55,5 +56,6 @@ int read_buffer(Source *source, PyObject *object) {
 
     source->access = buffer->readonly ? ACCESS_READ_ONLY : ACCESS_WRITABLE;
     owner_set_range(owner, view, !buffer->readonly);
+    owner->is_numpys = is_in_numpys_memory(object);
     return 0;
 }

@@ -37,9 +37,19 @@ static PyObject *core_read_capsule(PyObject *Py_UNUSED(module), PyObject *argume
     return finish(&source, status);
 }
 
-static PyObject *core_base_of(PyObject *Py_UNUSED(module), PyObject *holder) {
-    if (Py_IS_TYPE(holder, &TensorType)) holder = (PyObject *)((Tensor *)holder)->owner;
-    return Py_NewRef(or_none(Py_IS_TYPE(holder, &OwnerType) ? ((Owner *)holder)->object : NULL));
+static PyObject *core_base_of(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    if (!Py_IS_TYPE(tensor, &TensorType)) return PyErr_Format(PyExc_TypeError, "expected a Tensor");
+    return Py_NewRef(or_none(((Tensor *)tensor)->owner->object));
+}
+
+static PyObject *core_marks_of(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    if (!Py_IS_TYPE(tensor, &TensorType)) return PyErr_Format(PyExc_TypeError, "expected a Tensor");
+    return PyLong_FromUnsignedLong(((Tensor *)tensor)->marks);
+}
+
+static PyObject *core_access_of(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    if (!Py_IS_TYPE(tensor, &TensorType)) return PyErr_Format(PyExc_TypeError, "expected a Tensor");
+    return PyLong_FromLong(((Tensor *)tensor)->access);
 }
 
 enum { ADDRESS, SHAPE, STRIDES, DTYPE, BASE, ACCESS, MARKS, ELEMENT, DEVICE, STREAM };
@@ -132,6 +142,8 @@ int add_describe_functions(PyObject *module) {
         {"allocate", AS_METHOD(core_allocate), METH_VARARGS | METH_KEYWORDS, NULL},
         {"marked", core_marked, METH_VARARGS, NULL},
         {"base_of", core_base_of, METH_O, NULL},
+        {"marks_of", core_marks_of, METH_O, NULL},
+        {"access_of", core_access_of, METH_O, NULL},
         {0},
     };
     return signature_start(&description) < 0 ? -1 : PyModule_AddFunctions(module, functions);

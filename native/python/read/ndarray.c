@@ -2,6 +2,7 @@
 #include "../support/numpy_api.h"
 
 #include "../support/hooks.h"
+#include "../memory/ndarray_allocator.h"
 #include "ndarray.h"
 #include "protocols.h"
 
@@ -31,6 +32,25 @@ static PyObject *last_base(PyObject *array) {
     return array;
 }
 
+bool is_in_numpys_memory(PyObject *object) {
+    bool is_writable = false;
+    while (PyArray_API && object) {
+        if (PyMemoryView_Check(object)) {
+            object = PyMemoryView_GET_BASE(object);
+            continue;
+        }
+        if (!PyArray_Check(object)) return false;
+        PyArrayObject *array = (PyArrayObject *)object;
+        is_writable |= PyArray_ISWRITEABLE(array);
+        if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) {
+            PyObject *handler = PyArray_HANDLER(array);
+            return is_writable && !(handler && is_aligning_handler(handler));
+        }
+        object = PyArray_BASE(array);
+    }
+    return false;
+}
+
 int read_ndarray(Source *source, PyObject *object) {
     if (!PyArray_API || !PyArray_Check(object)) {
         PyErr_SetString(PyExc_TypeError, "expected a NumPy array");
@@ -58,7 +78,10 @@ int read_ndarray(Source *source, PyObject *object) {
     if (PyArray_ISBYTESWAPPED(array) && sw_itemsize(view->dtype) > 1) source->marks |= SW_BYTE_SWAP;
     if (!(flags & NPY_ARRAY_WRITEABLE) || flags & WARNS_ON_WRITE) source->access = ACCESS_READ_ONLY;
     PyObject *base = last_base(PyArray_BASE(array));
-    return base && source_rejoin(source, base) ? 0 : source_keep(source, object);
+    if (base && source_rejoin(source, base)) return 0;
+    if (source_keep(source, object) < 0) return -1;
+    source->owner->is_numpys = is_in_numpys_memory(object);
+    return 0;
 }
 
 PyObject *ndarray_new(const sw_view *view, PyObject *descriptor, Owner *owner, bool writable) {

@@ -6,9 +6,7 @@
 // load_numpy({type number: dtype index})
 PyObject *load_numpy(PyObject *module, PyObject *dtypes);
 
-// numpy_allocator(alignment, advises huge pages) gives a handler. Setting one, for the current
-// context, returns the one before.
-PyObject *numpy_allocator(PyObject *module, PyObject *arguments);
-PyObject *set_numpy_allocator(PyObject *module, PyObject *handler);
+// Whether an array or a memoryview shows writable memory that NumPy's own allocator gave.
+bool is_in_numpys_memory(PyObject *object);
 
 PyObject *ndarray_new(const sw_view *view, PyObject *descriptor, Owner *owner, bool writable);

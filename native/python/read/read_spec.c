@@ -15,12 +15,14 @@ static PyObject *answer_to(const Guard *guard, PyObject *object) {
     return PyDict_GetItemRef(guard->getter, arguments[0], &value) ? value : Py_NewRef(Py_None);
 }
 
-static Outcome pass(const Guard *guard, PyObject *object) {
+static Outcome pass(const Guard *guard, PyObject *object, Source *source) {
+    if (guard->needs & ~source->marks) return READ_DONE;
     PyObject *answer = answer_to(guard, object);
     if (!answer) return READ_FAILED;
     const bool passes = answer == guard->expected;
     Py_DECREF(answer);
-    return passes ? READ_DONE : READ_DECLINED;
+    if (!passes) source->marks |= guard->marks;
+    return passes || guard->marks ? READ_DONE : READ_DECLINED;
 }
 
 static int get_extents(PyObject *getter, PyObject *object, int64_t *extents) {
@@ -73,9 +75,12 @@ Outcome read_by_spec(const ReadSpec *spec, PyObject *object, Source *source, boo
                      const Request *request) {
     const Guard *guard = spec->guards;
     Outcome outcome = READ_DONE;
+    const bool knows_state = request->passed && *request->passed == spec;
     for (; guard < spec->guards + spec->early_guards; guard++) {
-        if ((outcome = pass(guard, object)) != READ_DONE) return outcome;
+        if (guard->arguments && knows_state) continue;
+        if ((outcome = pass(guard, object, source)) != READ_DONE) return outcome;
     }
+    if (request->passed) *request->passed = spec;
     PyObject *exposed = spec->via ? call_getter(spec->via, object) : Py_NewRef(object);
     if (!exposed) return READ_FAILED;
     outcome = spec->gpu.export ? export_to_stream(source, exposed, &spec->gpu, request)
@@ -83,7 +88,7 @@ Outcome read_by_spec(const ReadSpec *spec, PyObject *object, Source *source, boo
     drop_amid_error(exposed);
     source->marks |= spec->marks;
     for (; outcome == READ_DONE && guard < spec->guards + spec->guard_count; guard++) {
-        if (guard->dtypes >> source->view.dtype & 1) outcome = pass(guard, object);
+        if (guard->dtypes >> source->view.dtype & 1) outcome = pass(guard, object, source);
     }
     return outcome;
 }
@@ -101,6 +106,8 @@ static int parse_guards(ReadSpec *self, PyObject *guards) {
             .expected = or_none(field_of(record, "expected")),
             .arguments = field_of(record, "arguments"),
             .dtypes = (uint64_t)integer_field_of(record, "dtypes"),
+            .marks = (unsigned)integer_field_of(record, "marks"),
+            .needs = (unsigned)integer_field_of(record, "needs"),
         };
         self->guards[guard.dtypes ? --late : self->early_guards++] = guard;
     }

@@ -9,9 +9,11 @@ enum { MAX_GUARDS = 12 };
 typedef struct {
     PyObject *getter, *arguments, *expected;
     uint64_t dtypes; // a bit for each dtype that needs the guard; 0 if it comes before the read
+    unsigned marks;  // if any, a tensor that fails gets them, and is read all the same
+    unsigned needs;  // if any, only a tensor that has been given these marks is checked
 } Guard;
 
-typedef struct {
+typedef struct ReadSpec {
     PyObject_HEAD
     PyObject *arguments; // keeps everything below alive
     Protocol protocol;

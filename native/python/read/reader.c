@@ -1,9 +1,10 @@
 #include "reader.h"
 
-#include "../support/arguments.h"
 #include "../support/hooks.h"
 #include "../support/memo.h"
 #include "../support/recent.h"
+#include "../tensor/pin.h"
+#include "composite.h"
 
 static PyObject *readers; // type -> Reader or None
 static Recent recent_readers;
@@ -12,7 +13,9 @@ static PyObject *tag_name; // of the attribute that holds a weak reference to an
 int readers_start(void) {
     readers = PyDict_New();
     tag_name = PyUnicode_InternFromString("_strideway_owner");
-    return readers && tag_name && cuda_reader_start() == 0 ? dlpack_reader_start() : -1;
+    return readers && tag_name && cuda_reader_start() == 0 && composites_start() == 0
+               ? dlpack_reader_start()
+               : -1;
 }
 
 void readers_forget(void) {
@@ -32,41 +35,47 @@ Reader *reader_for(PyObject *object) {
     return (Reader *)reader;
 }
 
-static int call_for_size(PyObject *object, PyObject *method, size_t *size) {
-    PyObject *number = call_getter(method, object);
-    if (!number) return -1;
-    *size = PyLong_AsSize_t(number);
-    Py_DECREF(number);
-    return *size == (size_t)-1 && PyErr_Occurred() ? -1 : 0;
+// The source's owner has just been made, and holds a storage. That can shrink under its tensors, so
+// the view is checked against it.
+static Outcome hold_storage(const Reader *reader, Source *source) {
+    Owner *owner = source->owner;
+    size_t address, size;
+    if (storage_number(reader->storage, STORAGE_ADDRESS, owner->object, &address) < 0 ||
+        storage_number(reader->storage, STORAGE_SIZE, owner->object, &size) < 0)
+        return READ_FAILED;
+    const sw_view *view = &source->view;
+    if (view->count && !(address && address <= view->low && view->high - address <= size))
+        return READ_DECLINED;
+    owner->holds = HOLDS_STORAGE;
+    owner->storage.api = Py_NewRef(reader->storage);
+    owner->storage.pin = NULL;
+    owner->storage.address = address;
+    owner->storage.size = size;
+    return READ_DONE;
 }
 
-// A storage can shrink under its tensors, so the view is checked against it.
-static Outcome hold_storage(const Reader *reader, PyObject *object, Source *source) {
-    PyObject *storage = call_getter(reader->storage, object);
-    if (!storage) return READ_FAILED;
-    size_t address, size;
-    Outcome outcome = READ_FAILED;
-    if (call_for_size(storage, reader->storage_address, &address) == 0 &&
-        call_for_size(storage, reader->storage_size, &size) == 0) {
-        const sw_view *view = &source->view;
-        const bool inside =
-            view->count == 0 || (address && address <= view->low && view->high - address <= size);
-        outcome = inside ? source_keep(source, storage) : READ_DECLINED;
-    }
-    Py_DECREF(storage);
-    return outcome;
+static int read_any(PyObject *object, Source *source, const Request *request) {
+    Reader *reader = reader_for(object);
+    const int status = reader ? reader_read(reader, object, source, request) : -1;
+    Py_XDECREF(reader);
+    return status;
 }
 
 static Outcome read_in_c(const Reader *reader, PyObject *object, Source *source,
                          const Request *request) {
-    PyObject *spec = memo_resolve(Py_NewRef(reader->spec), object);
-    if (!spec) return READ_FAILED;
-    Outcome outcome =
-        Py_IS_TYPE(spec, &ReadSpecType)
-            ? read_by_spec((ReadSpec *)spec, object, source, !reader->storage, request)
-            : READ_DECLINED;
-    Py_DECREF(spec);
-    if (outcome == READ_DONE && reader->storage) outcome = hold_storage(reader, object, source);
+    PyObject *found = memo_resolve(Py_NewRef(reader->spec), object);
+    if (!found) return READ_FAILED;
+    const ReadSpec *spec = Py_IS_TYPE(found, &ReadSpecType) ? (ReadSpec *)found : NULL;
+    Outcome outcome = !spec ? READ_DECLINED
+                      : spec->protocol == PROTOCOL_COMPOSITE
+                          ? read_composite(source, object, read_any, request)
+                          : read_by_spec(spec, object, source, !reader->storage, request);
+    Py_DECREF(found);
+    if (outcome != READ_DONE || !reader->storage) return outcome;
+    PyObject *storage = call_getter(PyTuple_GET_ITEM(reader->storage, STORAGE_OF), object);
+    outcome =
+        storage && source_keep(source, storage) == 0 ? hold_storage(reader, source) : READ_FAILED;
+    Py_XDECREF(storage);
     return outcome;
 }
 
@@ -112,8 +121,9 @@ int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning) {
     // Making a storage object costs as much as the conversion. A chain takes more than one visit,
     // so the first goes without.
     if (!reader->tagged || (reader->storage && !returning)) return 0;
-    PyObject *bearer =
-        reader->storage ? PyObject_CallOneArg(reader->storage, result) : Py_NewRef(result);
+    PyObject *bearer = reader->storage
+                           ? call_getter(PyTuple_GET_ITEM(reader->storage, STORAGE_OF), result)
+                           : Py_NewRef(result);
     PyObject *tag = bearer ? PyWeakref_NewRef((PyObject *)owner, NULL) : NULL;
     const int status = tag ? PyObject_SetAttr(bearer, tag_name, tag) : -1;
     Py_XDECREF(tag);
@@ -131,6 +141,8 @@ int reader_read(Reader *reader, PyObject *object, Source *source, const Request 
         source_clear(source, false);
         source_init(source);
         outcome = read_in_python(look ? look : reader->fallback, object, source, request);
+        if (outcome == READ_DONE && reader->storage && !look)
+            outcome = hold_storage(reader, source);
     }
     if (outcome == READ_DONE && reader->tagged) outcome = rejoin_by_tag(reader, object, source);
     if (outcome == READ_DECLINED) PyErr_SetString(PyExc_BufferError, "its reader has no fallback");
@@ -139,11 +151,12 @@ int reader_read(Reader *reader, PyObject *object, Source *source, const Request 
         source_clear(source, false);
         return -1;
     }
+    if (source->owner->is_numpys) source->marks |= MARK_NUMPY_OWNED;
     if (reader->immutable) source->access = ACCESS_IMMUTABLE;
     const bool says_nothing =
         source->access == ACCESS_IMMUTABLE || source->access == ACCESS_UNSTATED;
     if (!says_nothing) return 0;
-    if (is_tracked_read_only(&source->view)) {
+    if (is_tracked(&source->view, TRACKED_READ_ONLY)) {
         if (source->access == ACCESS_IMMUTABLE) source->marks |= MARK_ALSO_IMMUTABLE;
         source->access = ACCESS_READ_ONLY;
     }
@@ -152,27 +165,30 @@ int reader_read(Reader *reader, PyObject *object, Source *source, const Request 
     return 0;
 }
 
-static int parse_storage(Reader *self, PyObject *storage) {
-    self->storage = field_of(storage, "of");
-    self->storage_address = field_of(storage, "address");
-    self->storage_size = field_of(storage, "size");
-    return PyErr_Occurred() ? -1 : 0;
+PyObject *reader_read_tensor(Reader *reader, PyObject *object, const Request *request) {
+    Source source;
+    if (reader_read(reader, object, &source, request) < 0) return NULL;
+    PyObject *tensor = tensor_from_source(&source);
+    source_clear(&source, tensor != NULL);
+    return tensor;
 }
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"adapter", "spec",      "fallback", "look",
                             "storage", "immutable", "tagged",   NULL};
     Reader *self = (Reader *)type->tp_alloc(type, 0);
-    PyObject *storage = NULL;
     if (!self) return NULL;
     self->spec = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O$OOOpp", names, &self->adapter,
-                                     &self->spec, &self->fallback, &self->look, &storage,
-                                     &self->immutable, &self->tagged))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O$OOO!pp", names, &self->adapter,
+                                     &self->spec, &self->fallback, &self->look, &PyTuple_Type,
+                                     &self->storage, &self->immutable, &self->tagged))
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());
-    if (self->arguments && (!storage || parse_storage(self, storage) == 0)) return (PyObject *)self;
+    if (self->storage && PyTuple_GET_SIZE(self->storage) != STORAGE_FIELDS)
+        PyErr_SetString(PyExc_TypeError, "expected a Storage");
+    else if (self->arguments)
+        return (PyObject *)self;
 failed:
     Py_XDECREF(self);
     return NULL;

@@ -12,8 +12,7 @@ typedef struct {
     PyObject *spec;      // a ReadSpec, None, or a Memo that gives either
     PyObject *fallback;  // gives a Tensor, when the spec does not
     PyObject *look;      // takes the place of both for `explain`, if they would change the tensor
-    // The fields of a Storage; NULL if the tensor itself holds its memory.
-    PyObject *storage, *storage_address, *storage_size;
+    PyObject *storage;   // a Storage (see pin.h); NULL if the tensor itself holds its memory
     int immutable, tagged;
 } Reader;
 
@@ -31,6 +30,9 @@ Reader *reader_for(PyObject *object);
 // Fills `source`, which needs clearing only on success. Some producers on a GPU must be told which
 // stream will use the memory, and only for those is `request` needed.
 int reader_read(Reader *reader, PyObject *object, Source *source, const Request *request);
+
+// The same, as a Tensor that keeps its marks.
+PyObject *reader_read_tensor(Reader *reader, PyObject *object, const Request *request);
 
 // Notes on a new result whose memory it is, for when it comes back as a source.
 int reader_tag(Reader *reader, PyObject *result, Owner *owner, bool returning);

@@ -33,44 +33,53 @@ static const Member accesses[] = {
 };
 
 static const Member marks[] = {
-    MEMBER(MARK_, NONE),
-    MEMBER(MARK_, NEGATED),
-    MEMBER(MARK_, CONJUGATED),
-    MEMBER(MARK_, BYTE_SWAPPED),
-    MEMBER(MARK_, IN_GRAPH),
-    MEMBER(MARK_, COPIED),
-    MEMBER(MARK_, ALSO_IMMUTABLE),
-    MEMBER(MARK_, NO_STREAM),
-    MEMBER(MARK_, CHUNKED),
-    MEMBER(MARK_, SHARDED),
-    MEMBER(MARK_, BIT_PACKED),
-    MEMBER(MARK_, LOOSE_BOOLEANS),
-    MEMBER(MARK_, ON_SEVERAL),
-    MEMBER(MARK_, DISTRIBUTED),
-    MEMBER(MARK_, INCOMPLETE),
-    MEMBER(MARK_, IS_SHARD),
-    MEMBER(MARK_, UNAPPLIED),
-    MEMBER(MARK_, IN_PIECES),
-    {0},
+    MEMBER(MARK_, NONE),           MEMBER(MARK_, NEGATED),       MEMBER(MARK_, CONJUGATED),
+    MEMBER(MARK_, BYTE_SWAPPED),   MEMBER(MARK_, IN_GRAPH),      MEMBER(MARK_, COPIED),
+    MEMBER(MARK_, ALSO_IMMUTABLE), MEMBER(MARK_, NO_STREAM),     MEMBER(MARK_, CHUNKED),
+    MEMBER(MARK_, SHARDED),        MEMBER(MARK_, BIT_PACKED),    MEMBER(MARK_, LOOSE_BOOLEANS),
+    MEMBER(MARK_, ON_SEVERAL),     MEMBER(MARK_, DISTRIBUTED),   MEMBER(MARK_, INCOMPLETE),
+    MEMBER(MARK_, IS_SHARD),       MEMBER(MARK_, MAPPED),        MEMBER(MARK_, STACKED),
+    MEMBER(MARK_, NUMPY_OWNED),    MEMBER(MARK_, REQUIRES_GRAD), MEMBER(MARK_, IN_FILE),
+    MEMBER(MARK_, UNAPPLIED),      MEMBER(MARK_, IN_PIECES),     {0},
 };
 
 static const Member protocols[] = {
-    MEMBER(PROTOCOL_, NONE),    MEMBER(PROTOCOL_, TENSOR),
-    MEMBER(PROTOCOL_, CAPSULE), MEMBER(PROTOCOL_, NDARRAY),
-    MEMBER(PROTOCOL_, BUFFER),  MEMBER(PROTOCOL_, EXCHANGE_API),
-    MEMBER(PROTOCOL_, DLPACK),  MEMBER(PROTOCOL_, ATTRIBUTES),
-    MEMBER(PROTOCOL_, ARROW),   {0},
+    MEMBER(PROTOCOL_, NONE),
+    MEMBER(PROTOCOL_, TENSOR),
+    MEMBER(PROTOCOL_, CAPSULE),
+    MEMBER(PROTOCOL_, NDARRAY),
+    MEMBER(PROTOCOL_, BUFFER),
+    MEMBER(PROTOCOL_, EXCHANGE_API),
+    MEMBER(PROTOCOL_, DLPACK),
+    MEMBER(PROTOCOL_, ATTRIBUTES),
+    MEMBER(PROTOCOL_, ARROW),
+    MEMBER(PROTOCOL_, COMPOSITE),
+    {0},
 };
 
 static const Member steps[] = {
-    MEMBER(STEP_, RETURN), MEMBER(STEP_, SHARE), MEMBER(STEP_, COPY), MEMBER(STEP_, REFUSE), {0},
+    MEMBER(STEP_, RETURN), MEMBER(STEP_, SHARE),  MEMBER(STEP_, COPY),
+    MEMBER(STEP_, SPLIT),  MEMBER(STEP_, REFUSE), {0},
 };
 
 static const Member purposes[] = {
     MEMBER(PURPOSE_, CONVERT),
-    MEMBER(PURPOSE_, COPY_INTO),
-    MEMBER(PURPOSE_, STACK),
+    MEMBER(PURPOSE_, SOURCE),
     MEMBER(PURPOSE_, DESTINATION),
+    {0},
+};
+
+static const Member ties[] = {
+    MEMBER(TIE_, NEVER),
+    MEMBER(TIE_, SAME_MEMORY),
+    MEMBER(TIE_, SAME_OBJECT),
+    {0},
+};
+
+static const Member tracked[] = {
+    MEMBER(TRACKED_, NONE),
+    MEMBER(TRACKED_, READ_ONLY),
+    MEMBER(TRACKED_, BORROWED),
     {0},
 };
 
@@ -115,6 +124,8 @@ int add_enums(PyObject *module) {
                    add_enum(module, "IntEnum", "Protocol", protocols) ||
                    add_enum(module, "IntEnum", "Step", steps) ||
                    add_enum(module, "IntEnum", "Purpose", purposes) ||
+                   add_enum(module, "IntEnum", "Tie", ties) ||
+                   add_enum(module, "IntEnum", "Tracked", tracked) ||
                    add_enum(module, "IntEnum", "StreamState", stream_states) ||
                    add_enum(module, "IntEnum", "ErrorCode", error_codes)
                ? -1

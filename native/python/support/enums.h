@@ -3,7 +3,7 @@
 
 #include "compat.h"
 
-#include "../../core/copy/copy.h"
+#include "../../core/copy/job.h"
 
 // Who may write to a tensor's memory.
 typedef enum {
@@ -35,9 +35,14 @@ enum {
     MARK_DISTRIBUTED = 1 << 12,    // over processes
     MARK_INCOMPLETE = 1 << 13,     // some of its values are in other processes only
     MARK_IS_SHARD = 1 << 14,       // it is the part of a tensor that one device is to get
+    MARK_MAPPED = 1 << 15,         // it is made of blocks of other tensors
+    MARK_STACKED = 1 << 16,        // its rows are the items of a batch
+    MARK_NUMPY_OWNED = 1 << 17, // NumPy's allocator gave it whatever alignment it happens to have
+    MARK_REQUIRES_GRAD = 1 << 18,
+    MARK_IN_FILE = 1 << 19, // `load` must not hand out the file's own pages
 
     MARK_UNAPPLIED = MARK_NEGATED | MARK_CONJUGATED | MARK_BYTE_SWAPPED | MARK_LOOSE_BOOLEANS,
-    MARK_IN_PIECES = MARK_CHUNKED | MARK_SHARDED | MARK_BIT_PACKED,
+    MARK_IN_PIECES = MARK_CHUNKED | MARK_SHARDED | MARK_BIT_PACKED | MARK_MAPPED | MARK_STACKED,
 };
 // What the copy engine must be told. It writes booleans as 0 or 1 unasked.
 #define MARKS_PENDING (MARK_UNAPPLIED & ~MARK_LOOSE_BOOLEANS)
@@ -53,12 +58,24 @@ typedef enum {
     PROTOCOL_DLPACK,     // the two methods
     PROTOCOL_ATTRIBUTES, // an address, a shape and strides
     PROTOCOL_ARROW,      // its C data interface
+    PROTOCOL_COMPOSITE,  // blocks of other tensors
 } Protocol;
 
 // What a route does with its source.
-typedef enum { STEP_RETURN, STEP_SHARE, STEP_COPY, STEP_REFUSE } Step;
+typedef enum { STEP_RETURN, STEP_SHARE, STEP_COPY, STEP_SPLIT, STEP_REFUSE } Step;
 
-// What a tensor is planned for.
-typedef enum { PURPOSE_CONVERT, PURPOSE_COPY_INTO, PURPOSE_STACK, PURPOSE_DESTINATION } Purpose;
+// What a tensor is planned for: a conversion, or one side of a write into memory that exists.
+typedef enum { PURPOSE_CONVERT, PURPOSE_SOURCE, PURPOSE_DESTINATION } Purpose;
+
+// Which leaves of a tree get one result.
+typedef enum { TIE_NEVER, TIE_SAME_MEMORY, TIE_SAME_OBJECT } Tie;
+
+// Sets of addresses that have been shared with a target which cannot be asked about them later.
+typedef enum {
+    TRACKED_NONE,
+    TRACKED_READ_ONLY, // the target has forgotten that they are
+    TRACKED_BORROWED,  // they are writable, and work that the target has queued may read them
+    TRACKED_SETS,
+} Tracked;
 
 int add_enums(PyObject *module);

@@ -1,6 +1,7 @@
 #include "owner.h"
 
 #include "../support/hooks.h"
+#include "pin.h"
 
 #include "../../core/cuda/driver.h"
 
@@ -13,7 +14,7 @@ static _Thread_local struct {
     Owner *postponed;
 } releasing;
 
-static sw_range *read_only_ranges;
+static sw_range *tracked_ranges[TRACKED_SETS];
 static Lock ranges_lock;
 
 Owner *owner_new(PyObject *object) {
@@ -28,7 +29,8 @@ Owner *owner_new(PyObject *object) {
     owner->holds = HOLDS_NOTHING;
     owner->object = Py_XNewRef(object);
     owner->range.low = owner->range.high = 0;
-    owner->writable = owner->is_tracked = owner->is_fenced = false;
+    owner->writable = owner->is_numpys = owner->is_fenced = false;
+    owner->tracked = TRACKED_NONE;
     owner->weak_references = NULL;
     return owner;
 }
@@ -51,20 +53,31 @@ Owner *owner_allocate(sw_view *view, size_t alignment, bool zeroed) {
     return owner;
 }
 
-Owner *owner_tracking_read_only(Owner *parent, const sw_view *view) {
+int owner_pin(Owner *owner) {
+    if (owner->holds != HOLDS_STORAGE || owner->storage.pin || !owner->storage.size) return 0;
+    PyObject *api = owner->storage.api;
+    PyObject *pin = pin_acquire(api, owner->object, owner->storage.address, owner->storage.size);
+    if (pin && owner->storage.pin) // another thread was first
+        pin_release(pin, api, owner->object);
+    else if (pin)
+        owner->storage.pin = pin;
+    return pin ? 0 : -1;
+}
+
+Owner *owner_tracking(Owner *parent, const sw_view *view, Tracked set) {
     Owner *owner = owner_new((PyObject *)parent);
     if (!owner) return NULL;
-    owner_set_range(owner, view, false);
-    owner->is_tracked = true;
+    owner_set_range(owner, view, set != TRACKED_READ_ONLY);
+    owner->tracked = set;
     LOCK(&ranges_lock);
-    read_only_ranges = sw_ranges_insert(read_only_ranges, &owner->range);
+    tracked_ranges[set] = sw_ranges_insert(tracked_ranges[set], &owner->range);
     UNLOCK(&ranges_lock);
     return owner;
 }
 
-bool is_tracked_read_only(const sw_view *view) {
+bool is_tracked(const sw_view *view, Tracked set) {
     LOCK(&ranges_lock);
-    const bool found = sw_ranges_overlap(read_only_ranges, view->low, view->high);
+    const bool found = sw_ranges_overlap(tracked_ranges[set], view->low, view->high);
     UNLOCK(&ranges_lock);
     return found;
 }
@@ -93,6 +106,10 @@ static void release(Owner *owner) {
     case HOLDS_BUFFER: PyBuffer_Release(&owner->buffer); break;
     case HOLDS_BLOCK: sw_block_free(&owner->block); break;
     case HOLDS_FENCE: owner->fence->start(owner->fence); break;
+    case HOLDS_STORAGE:
+        if (owner->storage.pin) pin_release(owner->storage.pin, owner->storage.api, owner->object);
+        Py_DECREF(owner->storage.api);
+        break;
     }
     Py_XDECREF(owner->object);
     if (is_relaxed) sw_cuda_restore(mode);
@@ -102,9 +119,10 @@ static void release(Owner *owner) {
 static void owner_dealloc(PyObject *self) {
     Owner *owner = (Owner *)self;
     if (owner->weak_references) PyObject_ClearWeakRefs(self);
-    if (owner->is_tracked) {
+    if (owner->tracked) {
         LOCK(&ranges_lock);
-        read_only_ranges = sw_ranges_remove(read_only_ranges, &owner->range);
+        tracked_ranges[owner->tracked] =
+            sw_ranges_remove(tracked_ranges[owner->tracked], &owner->range);
         UNLOCK(&ranges_lock);
     }
     if (releasing.depth == DEEPEST_RELEASE) {

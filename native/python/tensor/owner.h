@@ -1,7 +1,7 @@
 // The one object that keeps memory alive, and lets it go exactly once.
 #pragma once
 
-#include "../support/compat.h"
+#include "../support/enums.h"
 
 #include "../../core/memory.h"
 #include "../../core/ranges.h"
@@ -20,7 +20,8 @@ typedef struct Owner {
         HOLDS_VERSIONED,
         HOLDS_BUFFER,
         HOLDS_BLOCK,
-        HOLDS_FENCE
+        HOLDS_FENCE,
+        HOLDS_STORAGE, // which is `object`
     } holds;
     union {
         sw_dl_legacy *legacy;
@@ -28,11 +29,17 @@ typedef struct Owner {
         Py_buffer buffer;
         sw_block block;
         Deferral *fence;
+        struct {
+            PyObject *api, *pin; // see pin.h; `pin` is NULL until the memory is shared
+            size_t address, size;
+        } storage;
     };
     PyObject *object; // held as well; may be NULL
     sw_range range;   // the addresses that are known to stay valid
-    bool writable, is_tracked;
-    bool is_fenced; // it has been behind a fence, so its memory is on a GPU
+    bool writable;
+    bool is_numpys;  // see MARK_NUMPY_OWNED
+    Tracked tracked; // the set that `range` is in
+    bool is_fenced;  // it has been behind a fence, so its memory is on a GPU
     PyObject *weak_references;
     struct Owner *next_dying;
 } Owner;
@@ -54,6 +61,9 @@ static inline bool owner_covers(const Owner *owner, const sw_view *view) {
     return owner->range.low <= view->low && view->high <= owner->range.high;
 }
 
-// An owner of `parent` that, while it lives, marks the view's addresses as read-only.
-Owner *owner_tracking_read_only(Owner *parent, const sw_view *view);
-bool is_tracked_read_only(const sw_view *view);
+// Before memory is shared, makes sure that its storage, if it has one, cannot take it away.
+int owner_pin(Owner *owner);
+
+// An owner of `parent` that, while it lives, keeps the view's addresses in a set.
+Owner *owner_tracking(Owner *parent, const sw_view *view, Tracked set);
+bool is_tracked(const sw_view *view, Tracked set);

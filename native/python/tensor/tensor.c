@@ -13,6 +13,20 @@ void copy_view(sw_view *to, const sw_view *from) {
     }
 }
 
+bool same_shape(const sw_view *a, const sw_view *b) {
+    if (a->ndim != b->ndim) return false;
+    for (int axis = 0; axis < a->ndim; axis++) {
+        if (a->shape[axis] != b->shape[axis]) return false;
+    }
+    return true;
+}
+
+bool same_view(const sw_view *a, const sw_view *b) {
+    return a->data == b->data && a->dtype == b->dtype && same_shape(a, b) &&
+           !memcmp(&a->device, &b->device, sizeof a->device) &&
+           !memcmp(a->strides, b->strides, (size_t)a->ndim * sizeof *a->strides);
+}
+
 PyObject *tensor_new(const sw_view *view, Owner *owner, Access access, PyObject *stream) {
     Tensor *self = PyObject_NewVar(Tensor, &TensorType, 2 * view->ndim);
     if (!self) return NULL;

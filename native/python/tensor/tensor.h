@@ -23,3 +23,8 @@ PyObject *tensor_new(const sw_view *view, Owner *owner, Access access, PyObject 
 
 // Copies a view into `to`, whose shape and strides have their storage.
 void copy_view(sw_view *to, const sw_view *from);
+
+bool same_shape(const sw_view *a, const sw_view *b);
+
+// Whether they are the same elements of the same memory.
+bool same_view(const sw_view *a, const sw_view *b);

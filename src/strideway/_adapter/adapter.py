@@ -5,20 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._core import Reader
+from .._core import Reader, read_raw
 from .._errors import refusal
 from .._model import dtypes
 from .._model.devices import HOST, Device
 from .._model.dtypes import DType
 from .._model.facts import Access, Capabilities, WantedDType
+from .._model.views import Shape
 from . import dlpack
 from .backend import NOWHERE, Backend
 from .memo import Getter
 
 if TYPE_CHECKING:
     from .sharding import Sharding
+
+EXTRA_STATE = "_extra_state"  # ends the name of a module's own state in a state dict
+
+
+class Like(NamedTuple):
+    """What `restore` is to make for one leaf."""
+
+    shape: Shape
+    dtype: WantedDType
+    device: Device | None
+    finish: Callable[[Any], Any] | None = None  # makes the leaf from a plain tensor
+    identity: object = None  # if any, it is equal for leaves that are tied
 
 
 class Adapter:
@@ -28,11 +41,12 @@ class Adapter:
     title: str  # as prose spells it
     types: tuple[type, ...] = ()  # its tensor classes; a built-in adapter is found without them
     tables: tuple[type, ...] = ()  # classes that are trees of columns
+    modules: tuple[type, ...] = ()  # classes that `module_loader` takes
     native_dtypes: Mapping[str, Any] = {}  # its own dtype objects, by name
     setting: Callable[[], int] | None = None  # read on each call, and passed to `capabilities`
-    # Gives a result what its memory does not say: `restore(result, source, device)`. It is called
+    # Gives a result what its memory does not say: `annotate(result, source, device)`. It is called
     # if the device has a sharding, or the source is weakly typed. A foreign source is None.
-    restore: Callable[[Any, Any, Device | None], Any] | None = None
+    annotate: Callable[[Any, Any, Device | None], Any] | None = None
     is_target = True
     immutable = False  # its tensors are never written
     follows_aligned = False  # sw.aligned() governs its allocations
@@ -65,8 +79,32 @@ class Adapter:
     def hook_allocator(self) -> None:
         """Makes host allocations follow `block_alignment`. May be called many times."""
 
-    def note_write(self, x: Any) -> None:
-        """Called after Strideway has written into one of its tensors."""
+    def note_writes(self, tensors: list[Any]) -> None:
+        """Called just before Strideway writes into some of its tensors."""
+
+    def finish_reading(self, is_borrowed: Callable[[], bool]) -> None:
+        """If it is asynchronous, waits for queued work that may read memory which it borrowed."""
+
+    def check_may_detach(self) -> None:
+        """Raises if a batch of its own should have had a gradient, as its items do."""
+
+    def module_loader(self, module: Any) -> Any:
+        raise NotImplementedError
+
+    def describe(self, x: Any) -> Like | None:
+        """For one of its tensors, which may be abstract. It reads no values."""
+        if not self.reader(type(x)):
+            return None
+        tensor = read_raw(x)
+        own = self.dtype_from(x.dtype) if hasattr(x, "dtype") else None
+        dtype = own or WantedDType(dtypes.BY_NAME[tensor.dtype])
+        place = tensor.ptr, tensor.shape, tensor.strides, tensor.dtype, tensor.device
+        may_be_tied = tensor.nbytes and not tensor.readonly
+        return Like(tensor.shape, dtype, self.device_of(x), identity=place if may_be_tied else None)
+
+    def as_numbers(self, x: Any) -> Any:
+        """One of its tensors, or the plain tensor behind one that is opaque, as a random key is."""
+        return x
 
     def dtype_and_access(self, x: Any) -> tuple[DType, Access]:
         """What can be said of a tensor that could not be read."""

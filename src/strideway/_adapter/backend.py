@@ -41,6 +41,9 @@ class Exporter(NamedTuple):
 
 
 class Backend(ABC):
+    # Gives its own tensor to fill if it would soon copy a batch from elsewhere, and otherwise None.
+    empty_batch: Callable[[tuple[int, ...], DType], Any] | None = None
+
     @abstractmethod
     def capabilities(self, setting: int) -> Capabilities: ...
 
@@ -48,12 +51,12 @@ class Backend(ABC):
     def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         """For a dtype that `capabilities` lists."""
 
-    def prefers_own_memory(self) -> bool:
-        """Whether, although it can share, it would soon copy a batch that `empty` did not make."""
-        return False
+    def undonatable(self, exporter: Exporter) -> Exporter:
+        """If it `donates`, an exporter whose results it will not write into."""
+        return exporter
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        """Its own row-major tensor to fill, if it `allocates` or prefers its own memory."""
+        """Its own row-major tensor to fill, if it `allocates`."""
         raise NotImplementedError
 
 

@@ -23,6 +23,8 @@ class Guard(NamedTuple):
     # Given to `getter` in place of the tensor. That may then be a dict, and this its key.
     arguments: tuple[object, ...] | None = None
     dtypes: int = 0  # if any, it is asked after the read, and only of those
+    marks: int = 0  # if any, a tensor that fails gets them, and is read all the same
+    needs: int = 0  # it is asked only of a tensor to which an earlier guard gave these marks
 
 
 class Storage(NamedTuple):
@@ -31,6 +33,8 @@ class Storage(NamedTuple):
     of: Callable[[Any], Any]  # gives that object
     address: Callable[[Any], int]
     size: Callable[[Any], int]
+    spare: Callable[[Any], Any]  # gives another that borrows its memory, or None; see pin.h
+    swap: Callable[[Any, Any], object] | None  # exchanges the memory of the two
 
 
 class Item(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._errors import ConversionError, refusal
-from .._model.devices import HOST, Device
+from .._model.devices import Device
 from .._model.facts import Mark
 from .._model.pieces import MeshLayout, Piece, Pieces, placeholder
 from .._model.views import Shape
@@ -39,7 +39,6 @@ def read_shards(
     shape: Shape,
     marks: Mark,
     mesh_layout: Callable[[], MeshLayout],
-    join: Callable[[], Any] | None = None,
 ) -> _core.Tensor:
     """A whole replica is read where it is. Anything else is pieces, which may leave holes."""
     if not replicas:
@@ -48,7 +47,7 @@ def read_shards(
     first = replicas[0].view
     assert first.base is not None
     device, marks = first.base.__dlpack_device__(), marks | Mark.ON_SEVERAL
-    pieces = Pieces(unique, join if device[0] != HOST else None, replicas, mesh_layout)
+    pieces = Pieces(unique, replicas, mesh_layout)
     if first.shape == shape:
         layout, stream = (first.address, shape, first.strides), _core.stream_of(first.base)
         marks |= first.marks

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from .. import _core
 from .._errors import ConversionError
-from .._plan.paths import at_path
+from .._plan.paths import located
 from .layout import lay_out
 from .leaves import Leaf
 from .values import VALUES_KEY, Value, encode
@@ -30,7 +30,7 @@ class Contents:
             try:
                 self.tensors[item.name].write_to(file)
             except ConversionError as error:
-                at_path(item.name, error)
+                located(error, item.name)
                 raise
             if (pending := pending + item.nbytes) >= _WRITEBACK_BYTES:
                 _core.start_writeback(file.fileno())

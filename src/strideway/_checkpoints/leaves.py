@@ -9,16 +9,19 @@ from math import prod
 from typing import Any, BinaryIO, NamedTuple
 
 from .. import _core
-from .._adapter.arrays import describe_loaded
-from .._convert.trees import flatten, is_array, is_tensor, is_tree, open_node
-from .._errors import ConversionError, CopyRequiredError, error_from, refusal, type_name
+from .._adapter.arrays import describe_loaded, own_memory
+from .._core import Tensor
+from .._errors import ConversionError, Reason, error_from, refusal, type_name
 from .._frameworks.pytrees import is_payload
 from .._frameworks.tensordict import payload_data
+from .._model.blocks import BlockMap, Composite, box
 from .._model.dtypes import BY_NAME
 from .._model.facts import Mark
-from .._model.views import StridedView
-from .._plan.paths import at_path, path_name
+from .._model.views import Shape, StridedView
+from .._plan.paths import located
 from .._report import Plan
+from .._tree import flatten, is_array, is_tensor
+from .._tree.left_behind import has_numbers, not_numbers, why_left_behind, with_own_fix
 from .errors import quoted
 from .header import METADATA_KEY, PAIRED
 from .layout import TAGS, Item
@@ -26,38 +29,28 @@ from .origins import random_key_of
 from .values import RandomKey, Value, is_plain
 
 BLOCK_BYTES = 8 << 20
-_UNMARKED: Mark | None = Mark.NONE
-# The reasons for a copy that can be made one block at a time.
-_MARKS = {
-    "byte-order": Mark.BYTE_SWAPPED,
-    "lazy-negation": Mark.NEGATED,
-    "lazy-conjugation": Mark.CONJUGATED,
-}
+_NOT_PLAIN = Mark.UNAPPLIED | Mark.IN_PIECES | Mark.ON_SEVERAL
 
 
 class Leaf(NamedTuple):
     item: Item
-    source: Any  # a Tensor, or an array that is yet to be read
-    marks: Mark | None  # what is yet to be applied to its memory; None if it can only be read whole
-    device: str | None  # what `convert` needs to bring it to the host
+    source: Any  # a Tensor with its marks, or an array that is yet to be loaded
 
     def write_to(self, file: BinaryIO) -> None:
         """In row-major order. Host memory that is already so is not copied."""
-        if self.marks is None:
-            file.write(self._read_whole())
-        elif self.item.nbytes <= BLOCK_BYTES:
-            file.write(self._packed(self.source))
-        else:
-            for part in _split(StridedView.of(self.source, self.marks)):
-                file.write(self._packed(part.tensor(marked=True)))
+        source = self.source if type(self.source) is Tensor else self._load()
+        if not source.nbytes:
+            return
+        is_plain = source.device == "cpu" and not _core.marks_of(source) & _NOT_PLAIN
+        if is_plain and source.nbytes <= BLOCK_BYTES and StridedView.of(source).is_row_major:
+            file.write(source)  # type: ignore[call-overload]
+            return
+        for block in _blocks_of(source):
+            options: dict[str, Any] = {"contiguous": True} if is_plain else {"copy": True}
+            file.write(_core.convert(block, "strideway", device="cpu", **options))
 
-    def _packed(self, part: _core.Tensor) -> Any:
-        # Without copy=True a Tensor is returned as it is, with its marks unapplied.
-        copy = None if self.marks is _UNMARKED else True
-        return _core.convert(part, "strideway", copy=copy, device=self.device, contiguous=True)
-
-    def _read_whole(self) -> Any:
-        tensor = _core.convert(self.source, "strideway", copy=True, device=self.device)
+    def _load(self) -> Tensor:
+        tensor: Tensor = _core.convert(self.source, "strideway")
         if (tensor.dtype, tensor.shape) != (self.item.dtype.name, self.item.shape):
             message = (
                 f"it says that it is {self.item.dtype.name} of shape {self.item.shape}, and gives "
@@ -72,13 +65,14 @@ def leaves_of(tree: Any) -> tuple[dict[str, Leaf], dict[str, Value]]:
 
     Raises unless the file would hold every value in the tree.
     """
-    if not is_tree(tree):
+    leaves, structure = flatten(tree)
+    if structure.is_leaf:
         message = f"sw.save takes a tree, whose paths name the tensors, and not {_a(tree)}"
         fix = "sw.save(x.state_dict(), path)" if hasattr(tree, "state_dict") else None
         raise refusal("tree", message, fix or 'sw.save({"name": tensor}, path)')
     tensors: dict[str, Leaf] = {}
     values: dict[str, Value] = {}
-    for name, x in _flatten(tree):
+    for name, x in _data_in(leaves, structure):
         if name in tensors or name in values:
             message = f"the name {quoted(name)} is given twice, by two paths of the tree"
             raise refusal("duplicate-name", message, "rename one of the keys")
@@ -99,32 +93,29 @@ def leaves_of(tree: Any) -> tuple[dict[str, Leaf], dict[str, Value]]:
             else:
                 raise _unsavable(x)
         except ConversionError as error:
-            at_path(name, error)
-            raise
+            raise located(with_own_fix(x, error), name) from error.__cause__
     return tensors, values
 
 
-def _flatten(tree: Any) -> list[tuple[str, Any]]:
+def _data_in(leaves: list[Any], structure: _core.Structure) -> Iterator[tuple[str, Any]]:
     """Every leaf that is data, with its path. None and functions are no data."""
-    flat = flatten(tree)
-    leaves, skipped = list(zip(flat.paths, flat.leaves, strict=True)), dict(flat.skipped)
-    for path, x in _other_leaves(tree, ()):
-        if is_payload(type(x)) or _is_key(x):
-            skipped.pop(path, None)
-        leaves += _flatten({path: payload_data(x)}) if is_payload(type(x)) else [(path, x)]
-    for path, reason in skipped.items():
-        raise error_from(ConversionError, [reason], f"at {quoted(path)}: it cannot be saved: ")
-    return leaves
+    for path, reason in structure.skipped.items():
+        raise _cannot_be_saved(path, reason)
+    for path, x in zip(structure.paths, leaves, strict=True):
+        if is_tensor(x) or is_plain(x):
+            yield path, x
+        elif is_payload(type(x)):
+            yield from _data_in(*flatten({path: payload_data(x)}))
+        elif is_array(x) and not has_numbers(x):
+            raise _cannot_be_saved(path, not_numbers(x))
+        elif not is_array(x) and (held := why_left_behind(x)):
+            raise _cannot_be_saved(path, held)
+        elif not (x is None or callable(x)):
+            yield path, x
 
 
-def _other_leaves(x: Any, keys: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
-    """Those that `flatten` does not list."""
-    if node := open_node(x):
-        for key, child in zip(node.keys, node.children, strict=True):
-            if not is_tensor(child) or _is_key(child) or open_node(child):
-                yield from _other_leaves(child, keys if node.is_wrapper else (*keys, key))
-    elif is_payload(type(x)) or not (x is None or is_array(x) or callable(x)):
-        yield path_name(keys), x
+def _cannot_be_saved(path: str, reason: Reason) -> ConversionError:
+    return error_from(ConversionError, [reason], f"at {quoted(path)}: it cannot be saved: ")
 
 
 def _is_key(x: Any) -> bool:
@@ -146,16 +137,18 @@ def _unsavable(x: Any) -> ConversionError:
 
 
 def _leaf(name: str, x: Any) -> Leaf:
-    try:
-        tensor = _core.convert(x, "strideway", copy=False) if is_array(x) else _core.view(x)
-        source, marks = tensor, _UNMARKED
-    except CopyRequiredError as error:
-        tensor, source, marks = _for_copying(x, {reason.code for reason in error._reasons})
-    device = None if tensor.device == "cpu" else "cpu"
-    if device:
-        _check_can_be_read(tensor)
-        if not StridedView.of(tensor).is_row_major:
-            marks = None  # each block might bring the whole span to the host
+    if not is_array(x):
+        source = tensor = _core.read_raw(x)
+    elif own := own_memory(x):
+        source = tensor = own
+    elif (tensor := describe_loaded(x)).nbytes:
+        source = x
+    else:  # it does not say its shape or its dtype
+        source = tensor = _core.convert(x, "strideway")
+    if tensor.device != "cpu" or _core.marks_of(tensor) & (_NOT_PLAIN | Mark.IN_GRAPH):
+        plan = _core.explain(tensor, "strideway", device="cpu", copy=True)
+        if isinstance(plan, Plan) and plan.action == "refuse":
+            raise error_from(ConversionError, plan.reasons)
 
     dtype = BY_NAME[tensor.dtype]
     if dtype.name not in TAGS:
@@ -164,34 +157,28 @@ def _leaf(name: str, x: Any) -> Leaf:
     if dtype is PAIRED and not tensor.shape:
         message = f"safetensors has no {dtype.name} tensor of rank 0"
         raise refusal("sub-byte", message, "x = x.reshape(1)")
-    return Leaf(Item(name, dtype, tensor.shape, tensor.nbytes), source, marks, device)
+    return Leaf(Item(name, dtype, tensor.shape, tensor.nbytes), source)
 
 
-def _for_copying(x: Any, reasons: set[str]) -> tuple[_core.Tensor, Any, Mark | None]:
-    """For what has no plain memory: its description, and the source and marks of its `Leaf`."""
-    _check_can_be_read(x)
-    if not is_array(x):
-        raw = _core.read_raw(x)
-        marks = Mark(sum(_MARKS[code] for code in reasons)) if reasons <= _MARKS.keys() else None
-        return raw, raw, marks
-    if (described := describe_loaded(x)).nbytes:
-        return described, x, None
-    loaded = _core.convert(x, "strideway")  # it does not say its shape or its dtype
-    return loaded, loaded, _UNMARKED
-
-
-def _check_can_be_read(x: Any) -> None:
-    plan = _core.explain(x, "strideway", device="cpu", contiguous=True)
-    if isinstance(plan, Plan) and plan.action == "refuse":
-        raise error_from(ConversionError, plan.reasons)
-
-
-def _split(view: StridedView) -> Iterator[StridedView]:
+def _blocks_of(tensor: Tensor) -> Iterator[Any]:
     """Parts of at most BLOCK_BYTES that follow each other in row-major order."""
-    shape = view.shape
-    slice_bytes = [prod(shape[axis + 1 :]) * view.dtype.size for axis in range(len(shape))]
+    shape, marks = tensor.shape, Mark(_core.marks_of(tensor))
+    if tensor.nbytes <= BLOCK_BYTES or Mark.BIT_PACKED in marks:
+        yield tensor
+        return
+    view = StridedView.of(tensor, marks)
+    for start, extents in _boxes(shape, view.dtype.size):
+        if marks & Mark.IN_PIECES:
+            crop = box(0, start, (0,) * len(shape), extents)
+            yield Composite(BlockMap(extents, [shape], [crop]), (tensor,))
+        else:
+            yield view.part(start, extents).tensor(marked=True)
+
+
+def _boxes(shape: Shape, item_size: int) -> Iterator[tuple[Shape, Shape]]:
+    slice_bytes = [prod(shape[axis + 1 :]) * item_size for axis in range(len(shape))]
     axis = next(axis for axis, size in enumerate(slice_bytes) if size <= BLOCK_BYTES)
-    step = BLOCK_BYTES // slice_bytes[axis]
+    step, rest = BLOCK_BYTES // slice_bytes[axis], shape[axis + 1 :]
     for start in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
         count = min(step, shape[axis] - start[-1])
-        yield view.part(start, (1,) * axis + (count, *shape[axis + 1 :]))
+        yield (*start, *[0] * len(rest)), (*[1] * axis, count, *rest)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from .. import _core
 from .._convert.options import find_target
 from .._errors import ConversionError, refusal
-from .._plan.paths import at_path
+from .._model.facts import Mark
+from .._plan.paths import located
 from .._process.signals import reraise_interrupt, tolerating
 from .errors import damaged, listed, prefixed, quoted
 from .files import open_regular
@@ -52,9 +54,9 @@ def read_checkpoint(
     contiguous: bool,
 ) -> dict[str, Any]:
     target = find_target(to).adapter.name
-    if target != "strideway" and copy is None:
-        copy = True
-    loaded = _while_unchanged(Path(path), _map_checkpoint)
+    # A marked tensor is always copied, and is read from the file and not through its mapping.
+    marks = Mark.IN_FILE if target != "strideway" and copy is None else Mark.NONE
+    loaded = _while_unchanged(Path(path), partial(_map_checkpoint, marks))
     keys = {name: x for name, x in loaded.items() if type(x) is _Key}
     loaded |= {name: key.data for name, key in keys.items()}
     if target == "strideway" and dtype is None and device is None and not copy:
@@ -73,7 +75,7 @@ def read_checkpoint(
             try:
                 loaded[name] = wrap_key(loaded[name], key.implementation)
             except ConversionError as error:
-                raise at_path(name, error) from None
+                raise located(error, name) from None
     return loaded
 
 
@@ -128,14 +130,14 @@ def _merge(metadata: dict[str, str], of_shard: dict[str, str]) -> None:
             metadata.setdefault(key, text)
 
 
-def _map_checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
+def _map_checkpoint(marks: Mark, checkpoint: Checkpoint) -> dict[str, Any]:
     """In the index's order. What the index leaves out is loaded too, and comes last."""
     origin, weight_map = Origin({}, {}), checkpoint.weight_map
     loaded: dict[str, Any] = {}
     found_in: dict[str, str] = {}
     for path in checkpoint.files:
         with _inside(checkpoint, path):
-            shard, mapped = path.name, _map_file(path, origin)
+            shard, mapped = path.name, _map_file(path, origin, marks)
             if not weight_map and len(checkpoint.files) == 1:
                 return mapped
             for name, x in mapped.items():
@@ -153,13 +155,13 @@ def _map_checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
     return {name: loaded[name] for name in weight_map} | loaded
 
 
-def _map_file(path: Path, origin: Origin) -> dict[str, Any]:
+def _map_file(path: Path, origin: Origin, marks: Mark) -> dict[str, Any]:
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
         start, entries, metadata = read_header(file, size)
         mapping = _core.FileMapping(file.fileno(), size, bytes(path.absolute()), origin)
     _merge(origin.metadata, metadata)
-    mapped = {entry.name: _describe(entry, mapping, start) for entry in entries}
+    mapped = {entry.name: _describe(entry, mapping, start, marks) for entry in entries}
     for name, value in decode(metadata[VALUES_KEY]).items() if VALUES_KEY in metadata else ():
         if not isinstance(value, RandomKey):
             if name in mapped:
@@ -172,8 +174,10 @@ def _map_file(path: Path, origin: Origin) -> dict[str, Any]:
     return mapped
 
 
-def _describe(entry: Entry, mapping: _core.FileMapping, start: int) -> Any:
+def _describe(entry: Entry, mapping: _core.FileMapping, start: int, marks: Mark) -> Any:
     _, dtype, shape, begin, _ = entry
     if isinstance(dtype, str):
         return Unsupported(dtype)
-    return _core.describe(mapping.start + start + begin, shape, None, dtype.number, base=mapping)
+    return _core.describe(
+        mapping.start + start + begin, shape, None, dtype.number, base=mapping, marks=marks
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import _core, _frameworks
 from .._convert import registry
-from .._copy import cuda
+from .._cuda import driver_summary
 
 
 def adapters() -> dict[str, str]:
@@ -36,4 +36,4 @@ def copy_kernel() -> str:
 
 
 def cuda_driver() -> str:
-    return cuda.driver_summary()
+    return driver_summary()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _frameworks
 from .._adapter.adapter import Adapter
@@ -14,8 +15,8 @@ from .._core import Memo, Target
 from .._errors import refusal, type_name
 from .._frameworks.strideway import VIEW
 from .._model import dtypes
-from .._model.devices import SEVERAL, Device, parse_device
-from .._model.facts import WantedDType
+from .._model.devices import SEVERAL, AnyStream, Device, parse_device
+from .._model.facts import Element, ExactDType, LeafDType, WantedDType
 from . import registry
 
 _DTYPE_ALIASES = {
@@ -24,6 +25,19 @@ _DTYPE_ALIASES = {
     "f32": "float32", "f64": "float64",
 }  # fmt: skip
 _BUILTIN_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+
+
+class Conversion(NamedTuple):
+    """A tensor and its options, as `_core.convert_each` takes them."""
+
+    x: Any
+    target: Target
+    dtype: WantedDType | None
+    copy: bool | None
+    writable: bool | None
+    stream: AnyStream | None
+    contiguous: bool
+    replica_of: int | None = None  # an earlier conversion, whose copy serves this one too
 
 
 def target_of(adapter: Adapter, device: Device | None = None) -> Target:
@@ -37,7 +51,7 @@ def target_of(adapter: Adapter, device: Device | None = None) -> Target:
         has_host_devices=adapter.has_host_devices,
         device=device,
         dlpack_device=(device.type if device else 0, number),
-        restore=adapter.restore,
+        annotate=adapter.annotate,
         has_sharding=device is not None and device.sharding is not None,
         is_reusable=device is None or device.kind != SEVERAL,  # equal meshes may have other groups
     )
@@ -171,6 +185,13 @@ def find_dtype(dtype: Any) -> WantedDType:
             'name a numeric type in this machine\'s byte order, such as dtype="float32"',
         )
     return wanted
+
+
+@lru_cache(maxsize=256)  # since the plan cache knows a dtype by its identity
+def for_one_leaf(
+    scalar: dtypes.DType, element: Element | None, is_exact: bool = False
+) -> LeafDType:
+    return (ExactDType if is_exact else LeafDType)(scalar, element)
 
 
 def _dtype_named(spelled: str) -> WantedDType | None:

@@ -6,14 +6,16 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from .. import _core
-from .._adapter import protocols
+from .._adapter import composites, protocols
 from .._adapter.adapter import Adapter
 from .._adapter.framework import Framework
 from .._errors import printable, summary_of
 from .._frameworks import BY_PACKAGE, NAMES, load
+from .._model.blocks import Composite
 from .._process.forks import fork_safe_lock
 from .._process.signals import reraise_interrupt
 
@@ -133,7 +135,24 @@ def adapter_of(cls: type) -> Adapter | None:
     return next((each for each in related_to(cls) if each.reader(cls)), None)
 
 
+cached_adapter_of: Callable[[Any], Adapter | None] = lru_cache(maxsize=256)(adapter_of)
+
+
+@lru_cache(maxsize=256)
+def module_adapter_of(cls: Any) -> Adapter | None:
+    """The framework whose model class this is."""
+    if str(cls.__module__) == "builtins":
+        return None
+    built_in = map(load, filter(None, map(BY_PACKAGE.get, _packages_of(cls))))
+    return next((each for each in built_in if issubclass(cls, each.modules)), None)
+
+
+on_change.append(cached_adapter_of.cache_clear)  # type: ignore[attr-defined]
+
+
 def find_reader(cls: type) -> _core.Reader | None:
+    if issubclass(cls, Composite):
+        return composites.READER
     readers = (adapter.reader(cls) for adapter in related_to(cls))
     return next(filter(None, readers), None) or (
         None if find_columns(cls) else protocols.reader(cls)

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from .. import _core
+from .._adapter import composites
 from .._adapter.adapter import Adapter
-from .._adapter.backend import Backend, Exporter
-from .._core import Protocol, Step
+from .._adapter.backend import Backend
+from .._core import Step
+from .._frameworks.strideway import ADAPTER
 from .._model import dtypes
 from .._model.devices import CUDA
+from .._model.dtypes import DType
 from .._model.facts import Access, Facts, Mark, Trait
-from .._plan import planner
-from .options import place
+from .._model.views import Shape, StridedView
+from .._plan import planner, writes
+from . import shards
+from .options import for_one_leaf, place
 
 
 def find_route(
@@ -32,26 +38,49 @@ def find_route(
     return _route_of(planner.decide(facts, backend.capabilities(facts.setting)), backend)
 
 
-def needs_gpu_copy(decision: planner.Decision) -> bool:
-    on_gpu = CUDA in (decision.facts.device_type, decision.facts.result_device)
-    return on_gpu and decision.action == "copy" and not decision.reuses_copy
+def find_write_route(
+    purpose: int, dtype: int, written: int, access: int, marks: int, device_type: int, traits: int
+) -> _core.Route:
+    """For one side of a write into memory that has the dtype `written`."""
+    facts = Facts(
+        None,
+        ADAPTER,  # which takes any dtype and layout, as memory that exists does
+        dtypes.ALL[dtype],
+        Access(access),
+        marks=Mark(marks),
+        device_type=device_type,
+        traits=Trait(traits),
+        wanted=for_one_leaf(dtypes.ALL[written], None, True),
+    )
+    decision = writes.decide(_core.Purpose(purpose), facts, ADAPTER.capabilities(device_type))
+    return _core.Route(decision, Step.REFUSE if decision.action == "refuse" else Step.COPY)
 
 
-def _fills_target(decision: planner.Decision) -> bool:
-    return decision.capabilities.allocates and not decision.reuses_copy
+def _own_memory(
+    empty: Callable[[Shape, DType], Any], dtype: DType, source: _core.Tensor, *_: object
+) -> tuple[_core.Tensor, Any] | None:
+    result = empty(source.shape, dtype)
+    return None if result is None else (StridedView.of(_core.read_raw(result)).tensor(), result)
 
 
-def _copier_of(decision: planner.Decision) -> Any:
-    """None where the core's own engine makes the copy."""
-    if _fills_target(decision) or decision.facts.marks & Mark.IN_PIECES:
-        from .._copy.pieces import copy, copy_into_target
+def _unpacked(alignment: int, source: _core.Tensor, *_: object) -> tuple[_core.Tensor, None]:
+    return composites.unpack(source, alignment), None
 
-        return partial(copy_into_target if _fills_target(decision) else copy, decision)
-    if needs_gpu_copy(decision):
-        from .._copy.cuda import copies
 
-        return partial(copies.copy, decision)
-    return None
+def _memory_for(decision: planner.Decision, target: Backend) -> dict[str, Any]:
+    """The route's fields that say where a copy goes, unless into host memory of our own."""
+    facts = decision.facts
+    if facts.result_device == CUDA:
+        from .._cuda.memory import allocate_result
+
+        return {"allocate": partial(allocate_result, decision)}
+    if decision.capabilities.allocates:
+        return {"allocate": partial(_own_memory, target.empty, decision.dtype)}
+    if Mark.STACKED in facts.marks and target.empty_batch:
+        return {"allocate": partial(_own_memory, target.empty_batch, decision.dtype)}
+    if Mark.BIT_PACKED in facts.marks and decision.dtype == facts.dtype:
+        return {"allocate": partial(_unpacked, decision.capabilities.alignment), "is_filled": True}
+    return {}
 
 
 def _stream_recorder(facts: Facts) -> Any:
@@ -67,15 +96,8 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
     if decision.action == "same":
         return _core.Route(decision, Step.RETURN, ties=decision.ties)
     if decision.action == "split":
-        from .._copy import shards
-
-        return _core.Route(
-            decision,
-            Step.COPY,
-            ties=decision.ties,
-            exporter=Exporter(Protocol.NONE),
-            copier=partial(shards.convert, decision),
-        )
+        split = partial(shards.split, decision)
+        return _core.Route(decision, Step.SPLIT, ties=decision.ties, allocate=split)
     checks: dict[str, Any] = {}
     if decision.element:
         mismatch = decision._replace(
@@ -88,10 +110,7 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
     if decision.action == "refuse":
         return _core.Route(decision, Step.REFUSE, **checks if decision.forbidden_copy else {})
 
-    fills = _fills_target(decision)
-    exporter = (
-        Exporter(Protocol.NONE) if fills else target.exporter(decision.dtype, decision.element)
-    )
+    facts, exporter = decision.facts, target.exporter(decision.dtype, decision.element)
     shares = decision.action == "share" or decision.reuses_copy
     hides_read_only = exporter.wants_legacy and decision.access is Access.READ_ONLY
     if decision.scans_booleans:
@@ -99,18 +118,23 @@ def _route_of(decision: planner.Decision, target: Backend) -> _core.Route:
         checks["if_loose"] = _route_of(planner.decide(loose, decision.capabilities), target)
     if shares and (recorder := _stream_recorder(decision.facts)):
         checks["stream_recorder"] = recorder
+    if decision.action == "share" and not facts.writable:
+        exporter = target.undonatable(exporter)
+    if not shares:
+        checks |= _memory_for(decision, target)
     return _core.Route(
         decision,
-        Step.SHARE if shares and not fills else Step.COPY,
+        Step.SHARE if shares else Step.COPY,
         dtype=decision.dtype.number,
         access=Access.IMMUTABLE if hides_read_only else decision.access,
         alignment=max(decision.capabilities.alignment, decision.dtype.size),
         ties=decision.ties,
-        tracks_read_only=decision.tracks_read_only,
+        tracks=decision.tracks,
         warns="precision-loss" in decision.hazards,
         is_copy=decision.action == "copy",
+        is_exact=facts.wanted is not None and facts.wanted.is_exact,
+        must_precede=bool(facts.copy),
         exporter=exporter,
-        copier=_copier_of(decision),
         **checks,
     )
 

@@ -1,54 +1,114 @@
-"""`copy_into` in general. The core does the usual case itself, and comes here for any other."""
+"""`copy_into`: pairs the leaves of two trees, and refuses whatever no write could carry over."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
-from .. import _core
-from .._convert.trees import warn_unconverted
-from .._copy.cuda.streams import find_stream
-from .._core import Purpose, Tensor
+from .._adapter.adapter import EXTRA_STATE
+from .._convert.options import find_flag
+from .._convert.registry import module_adapter_of
+from .._cuda.streams import find_stream
 from .._errors import ConversionError, refusal
-from .._model import dtypes
-from . import gpu, paths
-from .adapters import note_writes
-from .job import carry_out
-from .reading import destinations_in, leaves_of, read_destinations, read_sources
-from .write import Write, located
+from .._model.devices import AnyStream
+from .._plan.paths import located
+from .._tree import warn_unconverted
+from . import modules
+from .matching import Misfit, Pairing, mismatch, pair
+from .reading import Side, read_destination, read_source
+from .values import check_same_value, is_plain_number, is_value, tensor_of_number
+from .writing import Write, carry_out, identity_of
 
 
-def copy_tree_into(destination: Any, source: Any, stream: Any) -> None:
+def fill(destination: Any, source: Any, partial: Any, stream: Any) -> None:
     stream = None if stream is None else find_stream(stream)
-    into, offered = destinations_in(destination), leaves_of(source)
-    warn_unconverted(into.skipped | offered.skipped)
-    targets, names = into.leaves, into.paths
-    matched = [offered.leaves[at] for at in paths.match(names, offered.paths, "the source")]
-    destinations = read_destinations(targets, names, stream)
-    sources = read_sources(matched, lambda index: (names[index], None), stream)
-    writes = list(map(_plan, destinations, sources, names))
-    if not _core.are_direct(writes):
-        sides = zip(writes, targets, matched, strict=True)
-        writes = [write._replace(classes=(type(to), type(x))) for write, to, x in sides]
-    if stream is not None and names == [""] and not gpu.is_involved(writes[0]):
-        message = "both tensors are on 'cpu', which has no CUDA streams"
-        raise refusal("stream", message, "stream=None")
-    carry_out(writes, stream)
-    note_writes(targets)
+    partial = partial is not False and partial is not None and find_flag("partial", partial)
+    if adapter := module_adapter_of(destination.__class__):
+        modules.fill(adapter, destination, source, partial, stream, fill_tree)
+    else:
+        fill_tree(destination, source, partial, stream)
 
 
-def _plan(destination: Tensor, source: Tensor, path: str) -> Write:
+def fill_tree(
+    destination: Any,
+    source: Any,
+    partial: bool,
+    stream: AnyStream | None,
+    optional: Collection[str] = (),
+) -> None:
+    """The source may lack the paths in `optional`."""
+    into, offered = read_destination(destination, stream), read_source(source, stream)
+    paths = into.structure.paths
+    pairing = pair(paths, offered.structure.paths)
+    if EXTRA_STATE in "\n".join(paths):
+        _refuse_extra_state(paths)
+    if stream is not None and into.structure.is_leaf:
+        _check_has_streams(into, offered)
+    if pairing.is_complete and None not in into.tensors and None not in offered.tensors:
+        sources = map(offered.tensors.__getitem__, pairing.sources)  # type: ignore[arg-type]
+        writes = list(zip(into.tensors, sources, range(len(paths)), strict=True))
+        written = into.leaves
+    else:
+        writes, written = _pair_up(into, offered, pairing, partial, optional)
+    if into.structure.skipped or offered.structure.skipped:
+        warn_unconverted(into.structure.skipped | offered.structure.skipped)
     try:
-        if destination.shape != source.shape:
-            raise _unequal_shapes(destination.shape, source.shape)
-        dtype = dtypes.BY_NAME[destination.dtype].number
-        return Write(destination, source, _core.plan_write(source, Purpose.COPY_INTO, dtype), path)
+        carry_out(writes, written, into.structure, stream)
     except ConversionError as error:
-        located(error, path)
-        raise
+        if error.code != "shape" or not (misfits := _misfits(writes, paths)):
+            raise
+        raise mismatch([], [], misfits) from None
 
 
-def _unequal_shapes(destination: tuple[int, ...], source: tuple[int, ...]) -> ConversionError:
-    message = f"the destination has shape {destination}, and the source {source}"
-    if destination == source[::-1]:
-        return refusal("shape", message, 'x = sw.convert(x, "numpy").T  # a view, and no copy')
-    return refusal("shape", message, "slice, reshape or broadcast one, so that they are equal")
+def _misfits(writes: list[Write], paths: tuple[str, ...]) -> list[Misfit]:
+    return [Misfit(paths[leaf], a.shape, b.shape) for a, b, leaf in writes if a.shape != b.shape]
+
+
+def _pair_up(
+    into: Side, offered: Side, pairing: Pairing, partial: bool, optional: Collection[str]
+) -> tuple[list[Write], list[Any]]:
+    """The writes, and the leaves that they change, where not every leaf is a tensor with a pair."""
+    paths, source_paths = into.structure.paths, offered.structure.paths
+    writes, lacking = [], []
+    unexpected = [source_paths[at] for at in pairing.unused if offered.tensors[at] is not None]
+    for leaf, (to, at) in enumerate(zip(into.tensors, pairing.sources, strict=True)):
+        if at is None:
+            lacking += [leaf] * (to is not None)
+            continue
+        source, value = offered.tensors[at], offered.leaves[at]
+        if to is not None and source is None and is_plain_number(value):
+            source = tensor_of_number(value)
+        if to is not None and source is not None:
+            writes.append((to, source, leaf))
+        elif to is not None:
+            lacking.append(leaf)
+        elif is_value(into.leaves[leaf]) or (source is None and is_value(value)):
+            check_same_value(into.leaves[leaf], value, paths[leaf])
+        elif source is not None:
+            unexpected.append(source_paths[at])
+
+    filled = {identity_of(to) for to, _, _ in writes} if lacking else set()
+    tied = [leaf for leaf in lacking if identity_of(into.tensors[leaf]) in filled]
+    missing = [paths[leaf] for leaf in sorted({*lacking} - {*tied}) if paths[leaf] not in optional]
+    if unexpected or (missing and not partial):
+        raise mismatch(
+            [] if partial and not unexpected else missing, unexpected, _misfits(writes, paths)
+        )
+    return writes, [into.leaves[leaf] for leaf in (*(each[2] for each in writes), *tied)]
+
+
+def _refuse_extra_state(paths: tuple[str, ...]) -> None:
+    for path in paths:
+        if EXTRA_STATE in path.replace("[", ".").split("."):
+            message = (
+                "a state dict has only a copy of a module's extra state, so a write would be lost"
+            )
+            fix = "sw.copy_into(module, source)  # the module itself, and not its state_dict()"
+            raise located(refusal("destination-copy", message, fix), path)
+
+
+def _check_has_streams(into: Side, offered: Side) -> None:
+    if all(each is None or each.device == "cpu" for each in (*into.tensors, *offered.tensors)):
+        raise refusal(
+            "stream", "both tensors are on 'cpu', which has no CUDA streams", "stream=None"
+        )

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 from .. import _core
-from .._core import Tensor
+from .._convert.registry import cached_adapter_of
+from .._core import Structure, Tensor
 from .._errors import Reason, refusal
 from .._inspect import copies
 from .._model import dtypes
-from .._model.facts import Mark
+from .._model.devices import CUDA
+from .._model.facts import Access, Mark
 from .._model.views import StridedView
-from . import gpu
-from .write import Write, located, run, staged, view_of
+from .._plan.paths import located
+
+Write = tuple[Tensor, Tensor, int]  # a destination, its source, and the number of their leaf
 
 _READ_FIRST = Reason(
     "source-overlaps",
@@ -19,84 +25,116 @@ _READ_FIRST = Reason(
 )
 
 
-def resolve(writes: list[Write]) -> list[Write]:
-    """Drops what would be written twice or onto itself, and reads first what is written over."""
-    needless, endangered = set[int](), set[int]()
-    for first, second, is_source in _core.overlaps_among(writes):
-        if is_source:
-            endangered.add(second)
-        elif not needless.intersection((first, second)):
-            first, second = sorted((first, second))
-            _check_agreement(writes[first], writes[second])
-            if _is_same(writes[first].destination, writes[second].destination):
-                needless.add(second)
-    if not (needless or endangered):
-        return writes
-    needless.update(i for i in endangered if _is_same(writes[i].destination, writes[i].source))
-    return [
-        _read_first(write) if index in endangered else write
-        for index, write in enumerate(writes)
-        if index not in needless
-    ]
+def resolve(
+    writes: list[Write],
+    tied: list[tuple[int, int]] | None,
+    clusters: list[list[int]] | None,
+    overwritten: list[int] | None,
+    structure: Structure,
+    owners: list[Any],
+) -> list[Write]:
+    """Drops what would be written twice or onto itself, and reads first what is written over.
+
+    `tied` pairs a write with an earlier one of the same destination, each cluster has destinations
+    that share some bytes, and `overwritten` has the writes whose sources meet a destination.
+    """
+    needless = set()
+    for first, second in tied or ():
+        _check_tied(writes[first], writes[second], structure)
+        needless.add(second)
+    for cluster in clusters or ():
+        _check_cluster([writes[each] for each in sorted(cluster)], structure)
+    resolved = dict(enumerate(writes))
+    for index in set(overwritten or ()) - needless:
+        destination, source, leaf = writes[index]
+        if identity_of(destination) == identity_of(source):
+            needless.add(index)
+        else:
+            resolved[index] = (
+                destination,
+                staged(source, destination.dtype, owners, structure, leaf),
+                leaf,
+            )
+            copies.record(_READ_FIRST, destination.nbytes)
+    return [write for index, write in resolved.items() if index not in needless]
 
 
-def _is_same(a: Tensor | tuple[Tensor, ...], b: Tensor | tuple[Tensor, ...]) -> bool:
-    """Whether the two are one view of one memory."""
-    if isinstance(a, tuple) or isinstance(b, tuple):
-        return isinstance(a, tuple) and isinstance(b, tuple) and all(map(_is_same, a, b))
-    return a is b or _identity(a) == _identity(b)
+def identity_of(tensor: Tensor) -> object:
+    """It is equal for two views of the same elements."""
+    marks = _core.marks_of(tensor)
+    if marks & Mark.IN_PIECES:  # its address is a placeholder
+        return tuple((identity_of(part), *place) for part, *place in _core.parts_of(tensor))
+    layout = tensor.ptr, tensor.shape, tensor.strides, tensor.dtype, tensor.device
+    return (*layout, marks & Mark.UNAPPLIED) if tensor.nbytes else id(tensor)
 
 
-def _identity(tensor: Tensor) -> object:
-    if _core.marks_of(tensor) & Mark.IN_PIECES:  # its address is a placeholder
-        return id(tensor)
-    return view_of(tensor)._replace(base=None), tensor.device
+def staged(
+    source: Tensor,
+    dtype: str,
+    owners: Iterable[Any] | None,
+    structure: Structure | None = None,
+    leaf: int = 0,
+) -> Tensor:
+    """A row-major copy. Given `owners`, it stays on its GPU, in memory of their frameworks."""
+    device_type, number = source.__dlpack_device__()
+    if device_type == CUDA and owners is not None:
+        from .._cuda import memory
+
+        backends = memory.allocators(*map(cached_adapter_of, set(map(type, owners))))
+        copy = memory.allocate(backends, source.shape, dtypes.BY_NAME[dtype], number)
+    else:
+        copy = _core.allocate(source.shape, dtypes.BY_NAME[dtype].number, 64)
+    _core.Fill([(copy, source, leaf)], structure).run()
+    return _core.marked(copy, Mark.NONE, Access.IMMUTABLE)  # nobody else has it
 
 
-def _read_first(write: Write) -> Write:
-    write = gpu.staged(write) if gpu.is_involved(write) else staged(write)
-    copies.record(_READ_FIRST, write.destination.nbytes)
-    return write
-
-
-def _check_agreement(a: Write, b: Write) -> None:
-    """Raises unless the two would leave the same bytes wherever their destinations meet."""
-    are_tied = _is_same(a.destination, b.destination)
-    if are_tied and _is_same(a.source, b.source):
-        return
-    first, second = _values(a), _values(b)
-    if not are_tied:
-        second = _overwritten(a._replace(source=first), b._replace(source=second))
-    if _core.same_bytes(first, second):
-        return
-    relation = "is the same memory as" if are_tied else "shares memory with"
-    message = f"the destination {relation} that at '{a.path}', and their sources differ"
-    fix = "give both the same values, or leave one out of both trees"
-    raise located(refusal("destination-tied", message, fix), b.path)
-
-
-def _values(write: Write) -> Tensor:
+def _values(source: Tensor, dtype: str, structure: Structure, leaf: int) -> Tensor:
     """What is to be written, row-major and on the host."""
-    if gpu.is_involved(write):
-        return _core.convert(gpu.staged(write).only_source, "strideway", device="cpu")
-    source = write.source
-    if isinstance(source, Tensor) and source.dtype == write.destination.dtype != "bool":
-        view = view_of(source)
-        if view.is_row_major and not view.marks:
-            return source
-    return staged(write).only_source
+    is_plain = not _core.marks_of(source) & (Mark.UNAPPLIED | Mark.IN_PIECES)
+    is_ready = is_plain and source.device == "cpu" and source.dtype == dtype != "bool"
+    if is_ready and StridedView.of(source).is_row_major:
+        return source
+    return staged(source, dtype, None, structure, leaf)
 
 
-def _overwritten(first: Write, second: Write) -> Tensor:
-    """What the first destination would hold after both writes, tried out on a stand-in."""
-    views = view_of(first.destination), view_of(second.destination)
-    low = min(view.span().address for view in views)
-    high = max(view.span().address + view.span().nbytes for view in views)
+def _check_tied(first: Write, second: Write, structure: Structure) -> None:
+    check_same_values(first[1], second[1], first[0].dtype, first[2], second[2], structure)
+
+
+def check_same_values(
+    a: Tensor, b: Tensor, dtype: str, first: int, second: int, structure: Structure
+) -> None:
+    """For the sources of two leaves that are tied, and have that dtype."""
+    if identity_of(a) == identity_of(b):
+        return
+    if not _core.same_bytes(
+        _values(a, dtype, structure, first), _values(b, dtype, structure, second)
+    ):
+        raise _disagreement("is the same memory as", first, second, structure)
+
+
+def _check_cluster(writes: list[Write], structure: Structure) -> None:
+    """Tries the writes on a stand-in, one after another. Each must still be there at the end."""
+    spans = [_core.span(destination)[1:3] for destination, _, _ in writes]
+    low, high = min(each[0] for each in spans), max(each[1] for each in spans)
     memory = _core.allocate((high - low,), dtypes.BY_NAME["uint8"].number, 64)
+    stand_ins = []
+    for destination, source, leaf in writes:
+        view = StridedView.of(destination, Mark(_core.marks_of(destination)))
+        view = view._replace(address=view.address - low + memory.ptr, base=memory)
+        stand_ins.append(view.tensor(marked=True))
+        _core.Fill([(stand_ins[-1], source, leaf)], structure).run()
+    for index, (write, stand_in) in enumerate(zip(writes, stand_ins, strict=True)):
+        expected = _values(write[1], stand_in.dtype, structure, write[2])
+        if not _core.same_bytes(expected, staged(stand_in, stand_in.dtype, None)):
+            start, end = spans[index]
+            later = range(len(writes) - 1, index, -1)
+            other = next(at for at in later if spans[at][0] < end and start < spans[at][1])
+            raise _disagreement("shares memory with", write[2], writes[other][2], structure)
 
-    def stand_in(view: StridedView) -> Tensor:
-        return view._replace(address=view.address - low + memory.ptr, base=memory).tensor()
 
-    for write, view in zip((first, second), views, strict=True):
-        run([write._replace(destination=stand_in(view), is_packed=False)])
-    return staged(first._replace(source=stand_in(views[0]), is_packed=False)).only_source
+def _disagreement(relation: str, first: int, second: int, structure: Structure) -> Exception:
+    paths = structure.paths
+    message = f"the destination {relation} that at '{paths[first]}', and their sources differ"
+    fix = "give both the same values, or leave one out of the source"
+    return located(refusal("destination-tied", message, fix), paths[second])

@@ -1,130 +1,266 @@
-"""`stack`: each column of the items is one write, and all of them are one job."""
+"""`stack`: the core reads the items into columns, and each column is converted like any tensor."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sized
+from functools import lru_cache
 from typing import Any
 
-from .._convert.trees import open_node, path_name
-from .._errors import ConversionError, refusal, type_name
-from . import batch, columns, options, packed, paths
-from .adapters import adapter_of, framework_among, note_writes
-from .columns import Column, Kind, Rebuild
-from .job import carry_out
-from .reading import destinations_in, read_destinations
-from .rows import Rows
-from .write import Write, located
+from .. import _core
+from .._adapter.adapter import Adapter
+from .._convert import options, registry
+from .._convert.by_path import dtypes_by_path
+from .._core import Structure, Tensor
+from .._errors import Reason, UnconvertedWarning, caller, refusal, type_name
+from .._inspect import copies
+from .._model import dtypes
+from .._model.devices import SEVERAL
+from .._model.facts import WantedDType
+from .._plan.paths import dotted, located
+from .._process.signals import tolerating
+from .._tree import flatten, is_tensor, warn_unconverted
+from .._tree.left_behind import has_numbers
+from . import items as item_nodes
+from .matching import mismatch, pair
+from .overlaps import staged
+from .padding import Padding
+from .reading import Side, read_destination
+from .writing import carry_out
+
+_NeedingDType = list[tuple[int, int, tuple[int, int] | None]]
+_FROM_ITERATOR = Reason(
+    "iterator",
+    "an iterator may reuse the memory of an item, so each is copied as it comes",
+    "pass a list",
+)
 
 
-def stack_items(items: Iterable[Any], to: Any, dtype: Any, device: Any, out: Any) -> Any:
-    items = _as_tuple(items)
-    if (stacked := packed.stack(items, to, dtype, device, out)) is not None:
-        return stacked
+def stack_items(
+    items: Any, to: Any, dtype: Any, device: Any, out: Any, pad: Any, multiple: Any, side: Any
+) -> Any:
+    padding = None
+    if pad is not None or multiple != 1 or side != "right":
+        padding = Padding(pad, multiple, side)
+        if out is not None:
+            padding.shapes = _shapes_in(out)
+    if type(items) is not list:
+        items = _as_items(items, padding)
+    columns, structure, adapters, needing_dtype, requires_grad = _core.read_columns(
+        items, item_nodes.open_first, item_nodes.align, padding
+    )
+    if copies.observers and type(items) not in (list, tuple):
+        copies.record(_FROM_ITERATOR, sum(x.nbytes for x in columns if type(x) is Tensor))
+    if list in map(type, columns):
+        _settle_gathered(columns, structure)
+    if structure.skipped:
+        warn_unconverted(structure.skipped)
+    if padding:
+        paths = structure.paths
+        padding.check_all_used([paths[i] for i, x in enumerate(columns) if type(x) is Tensor])
+    wanted = [None] * len(columns) if dtype is None else _wanted_dtypes(dtype, columns, structure)
+    if out is not None:
+        return _stack_into(out, columns, structure, to, device, wanted, requires_grad)
 
-    every, rebuild = columns.split(items)
-    numeric = [column for column in every if column.kind is not Kind.OTHER]
-    wanted = options.WantedDTypes(dtype)
-    if out is None:
-        if to is None:
-            to = framework_among(adapter_of(cls) for column in numeric for cls in column.types)
-        return _assemble(every, rebuild, _stack_into_new(numeric, to, device, wanted))
-
-    into = destinations_in(out)
-    leaves, names = into.leaves, into.paths
-    order = paths.match(names, [column.path for column in numeric], "each item")
-    options.check_beside_out(to, device, leaves)
-    _stack_into([numeric[position] for position in order], leaves, names, wanted)
-    if _refill_lists(out, [column for column in every if column.kind is Kind.OTHER]):
-        return out
-    return _assemble(
-        every, rebuild, [leaves[at] for at in sorted(range(len(order)), key=order.__getitem__)]
+    target = _core.target_for(_framework_among(adapters) if to is None else to, device)
+    if needing_dtype:
+        _check_dtypes(needing_dtype, columns, structure, wanted)
+    if requires_grad:
+        target.adapter.check_may_detach()
+    # A batch is made whole before it is sharded, so that the shards can share its rows.
+    is_sharded = target.device is not None and target.device.kind == SEVERAL
+    first = _core.target_for(target.adapter.name, None) if is_sharded else target
+    batches = _core.convert_each(
+        [
+            (x, first, each, True, None, None, False) if type(x) is Tensor else None
+            for x, each in zip(columns, wanted, strict=False)
+        ],
+        structure,
+    )
+    if is_sharded:
+        parts = [None if x is None else (x, target, None, None, None, None, False) for x in batches]
+        batches = _core.convert_each(parts, structure)
+    if structure.is_leaf and batches[0] is not None:
+        return batches[0]
+    return structure.unflatten(
+        [x if y is None else y for x, y in zip(columns, batches, strict=True)]
     )
 
 
-def _as_tuple(items: Any) -> tuple[Any, ...]:
-    if type(items) is not list and not _is_a_sequence(items):
+def _as_items(items: Any, padding: Padding | None) -> Iterable[Any]:
+    """The core takes anything but a list or a tuple for an iterator, which may reuse its items."""
+    if isinstance(items, list | tuple) or is_tensor(items):
+        return tuple(items)
+    if isinstance(items, Mapping) and padding:  # as a tokenizer gives for several texts
+        lists = {key: items[key] for key in items}
+        if len({len(x) if isinstance(x, Sized) else None for x in lists.values()} - {None}) == 1:
+            with tolerating(TypeError):
+                return [
+                    dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)
+                ]
+    is_iterable = hasattr(items, "__iter__") or hasattr(items, "__getitem__")
+    if not is_iterable or isinstance(items, Mapping | str | bytes):
         message = f"stack takes a sequence of items, not a {type_name(type(items))}"
         raise refusal("option", message, "pass a list, as in sw.stack([a, b])")
-    items = tuple(items)
-    if not items:
-        message = "there are no items, so the batch has no shape or dtype"
-        raise refusal("no-items", message, "make an empty batch with sw.empty")
     return items  # type: ignore[no-any-return]
 
 
-def _is_a_sequence(x: object) -> bool:
-    is_iterable = hasattr(x, "__iter__") or hasattr(x, "__getitem__")
-    return is_iterable and not isinstance(x, Mapping | str | bytes)
+def snapshot(tensor: Tensor, x: Any) -> Tensor:
+    """A copy of an iterator's leaf, for the core."""
+    return staged(tensor, tensor.dtype, [x])
 
 
-def _assemble(every: list[Column], rebuild: Rebuild, batches: list[Any]) -> Any:
-    tensors = iter(batches)
-    return rebuild(
-        list(each.values) if each.kind is Kind.OTHER else next(tensors) for each in every
-    )
+def _settle_gathered(columns: list[Any], structure: Structure) -> None:
+    """Checks the leaves that were gathered into lists, and leaves a model's own as they are."""
+    spans = [range(first, end) for node, first, end in structure.nodes if node.is_model]
+    in_models = {leaf for span in spans for leaf in span}
+    for leaf, values in enumerate(columns):
+        if type(values) is not list:
+            continue
+        first = values[0]
+        if len(types := set(map(type, values))) > 1 or is_tensor(first):
+            for item, x in enumerate(values):
+                kind = item_nodes.kind_of_leaf(x) if item else ""
+                if kind in ("a number", "a container") or (kind == "a tensor" and has_numbers(x)):
+                    error = item_nodes.unlike_leaves(x, "neither a tensor nor a number")
+                    raise located(error, structure.paths[leaf], item)
+        is_structure = leaf in in_models and len(types) == 1 and (first is None or callable(first))
+        if is_structure and all(item_nodes.is_equal(first, x) for x in values):
+            columns[leaf] = first
 
 
-def _stack_into_new(
-    numeric: list[Column], to: Any, device: Any, wanted: options.WantedDTypes
-) -> list[Any]:
-    target = options.find_target(to, device)
-    writes: list[Write] = []
-    pending = []
-    for column in numeric:
-        rows = Rows(column)
-        dtype = wanted.of(column, rows.dtypes)
-        if dtype is None:
-            rows.require_one_dtype()
-        decisions = rows.plan(dtype and dtype.scalar, target)
-        new = batch.allocate(rows.shape, rows.first, decisions[0], target, column.types)
-        writes += rows.writes(new.memory, decisions)
-        element = dtype.element if dtype else decisions[0].facts.element
-        is_own = element and element.framework == target.adapter.name
-        pending.append((column.path, new, element.native if element and is_own else None))
-    wanted.check_all_used()
-    carry_out(writes, None, is_new=True)
+@lru_cache(maxsize=64)
+def _framework_among(adapters: tuple[Adapter, ...]) -> str:
+    """The one that a batch of their tensors should have. NumPy gives way to any other."""
+    names = sorted({each.name for each in adapters if each.is_target} - {"numpy"})
+    if len(names) > 1:
+        message = f"the items hold tensors of {' and '.join(names)}, and `to` does not choose one"
+        raise refusal("target", message, f'to="{names[0]}"')
+    return names[0] if names else "numpy"
 
-    results = []
-    for path, new, element in pending:
-        try:
-            results.append(batch.hand_over(new, to, device, element))
-        except ConversionError as error:
-            located(error, path)
-            raise
-    return results
+
+def _wanted_dtypes(dtype: Any, columns: list[Any], structure: Structure) -> list[Any]:
+    """`dtype=` as it holds for each column."""
+    if isinstance(dtype, dict):
+        by_path, paths = dtypes_by_path(dtype), structure.paths
+        found = [by_path.of(paths[i]) if type(x) is Tensor else None for i, x in enumerate(columns)]
+        by_path.check_all_used()
+        return found
+    wanted = _core.dtype_for(dtype)
+    if structure.is_leaf:
+        return [wanted]
+    family = wanted.scalar.family
+    fits = [type(x) is Tensor and dtypes.BY_NAME[x.dtype].family == family for x in columns]
+    if not any(fits) and Tensor in map(type, columns):
+        largest = max(range(len(columns)), key=lambda leaf: getattr(columns[leaf], "nbytes", -1))
+        name, path = wanted.scalar.name, structure.paths[largest]
+        warnings.warn(
+            f"dtype={name} casts only the leaves of its own kind, and the batch has none.\n"
+            f'  fix: dtype={{"{path}": "{name}"}}',
+            UnconvertedWarning,
+            stacklevel=caller()[1],
+        )
+    for_leaf = options.for_one_leaf(*wanted)
+    return [for_leaf if each else None for each in fits]
+
+
+def _check_dtypes(
+    needing_dtype: _NeedingDType, columns: list[Any], structure: Structure, wanted: list[Any]
+) -> None:
+    for leaf, item, numbers in needing_dtype:
+        if wanted[leaf]:
+            continue
+        path = structure.paths[leaf]
+        name = columns[leaf].dtype if numbers else "int64"
+        spelled = f'"{name}"' if structure.is_leaf else f'{{"{path}": "{name}"}}'
+        if numbers:
+            own, first = (dtypes.ALL[number].name for number in numbers)
+            message = f"the dtype is {own}, and that of item 0 is {first}"
+            fix = f"dtype={spelled}  # or a narrower one that the target has"
+        else:
+            message = "the integer would change as a float, which other items are"
+            fix = f'dtype={spelled}  # or "float64", to accept that'
+        raise located(refusal("dtype", message, fix), path, item)
+
+
+def _shapes_in(out: Any) -> dict[str, tuple[int, ...]]:
+    leaves, structure = flatten(out)
+    tensors = _core.read_leaves(leaves, structure, False, None)
+    return {dotted(path): x.shape for path, x in zip(structure.paths, tensors, strict=True) if x}
 
 
 def _stack_into(
-    numeric: list[Column], leaves: list[Any], names: list[str], wanted: options.WantedDTypes
-) -> None:
-    writes: list[Write] = []
-    destinations = read_destinations(leaves, names, None)
-    for column, destination, leaf in zip(numeric, destinations, leaves, strict=True):
-        rows = Rows(column)
-        dtype = wanted.beside_out(column, rows.dtypes, destination)
-        if destination.shape != rows.shape:
-            message = f"`out` has shape {destination.shape}, and the items make {rows.shape}"
-            fix = f"pass that shape; for a short batch, slice each tensor with [:{rows.shape[0]}]"
-            raise located(refusal("shape", message, fix), column.path)
-        writes += rows.writes(destination, rows.plan(dtype), type(leaf))
-    wanted.check_all_used()
-    carry_out(writes, None)
-    note_writes(leaves)
+    out: Any,
+    columns: list[Any],
+    structure: Structure,
+    to: Any,
+    device: Any,
+    wanted: list[WantedDType | None],
+    requires_grad: bool,
+) -> Any:
+    paths = structure.paths
+    gathered = {paths[leaf] for leaf, x in enumerate(columns) if type(x) is list}
+    into = read_destination(out, None, (lambda path, x: path in gathered) if gathered else None)
+    places = _places_in(into, columns, paths)
+    writes = []
+    for leaf, column in enumerate(columns):
+        if type(column) is Tensor:
+            destination, each = into.tensors[places[leaf]], wanted[leaf]
+            _check_beside_out(into.leaves[places[leaf]], to, device, requires_grad)
+            if destination.shape != column.shape:
+                message = f"`out` has shape {destination.shape}, and the items make {column.shape}"
+                fix = f"for a short batch, slice each tensor with [:{column.shape[0]}]"
+                raise located(refusal("shape", message, fix), paths[leaf])
+            if each and each.scalar.name != destination.dtype:
+                message = (
+                    f"`dtype` asks for {each.scalar.name}, and `out` holds {destination.dtype}"
+                )
+                raise located(refusal("option", message, "dtype=None"), paths[leaf])
+            writes.append((destination, column, leaf))
+    carry_out(writes, [into.leaves[places[leaf]] for _, _, leaf in writes], structure, None)
+
+    # An earlier batch has a list for each gathered column. If `out` lacks any, the tree is new.
+    lists = {leaf: into.leaves[at] for leaf, at in places.items() if type(columns[leaf]) is list}
+    if len(lists) < len(gathered) or any(type(each) is not list for each in lists.values()):
+        own = [into.leaves[places[i]] if type(x) is Tensor else x for i, x in enumerate(columns)]
+        return structure.unflatten(own)
+    for leaf, each in lists.items():
+        each[:] = columns[leaf]
+    return out
 
 
-def _refill_lists(out: Any, gathered: list[Column]) -> bool:
-    """An earlier batch has a list for each gathered column. False if `out` lacks any."""
-    found: dict[str, list[Any]] = {}
-    needed = {column.path for column in gathered}
-    unvisited: list[tuple[tuple[Any, ...], Any]] = [((), out)] if needed else []
-    while unvisited:
-        keys, x = unvisited.pop()
-        if type(x) is list and path_name(keys) in needed:
-            found[path_name(keys)] = x
-        elif node := open_node(x):
-            unvisited += zip(((*keys, key) for key in node.keys), node.children, strict=True)
-    if len(found) < len(needed):
-        return False
-    for column in gathered:
-        found[column.path][:] = column.values
-    return True
+def _places_in(into: Side, columns: list[Any], paths: tuple[str, ...]) -> dict[int, int]:
+    """For each column, the leaf of `out` that has its path."""
+    own_paths = into.structure.paths
+    found = pair(own_paths, paths).sources
+    places = {leaf: at for at, leaf in enumerate(found) if leaf is not None}
+    missing = [
+        own_paths[at]
+        for at, leaf in enumerate(found)
+        if into.tensors[at] is not None and (leaf is None or type(columns[leaf]) is not Tensor)
+    ]
+    unexpected = [
+        paths[leaf]
+        for leaf, x in enumerate(columns)
+        if type(x) is Tensor and (leaf not in places or into.tensors[places[leaf]] is None)
+    ]
+    if missing or unexpected:
+        raise mismatch(
+            missing, unexpected, [], ("the destination", "each item"), "give them the same paths"
+        )
+    return places
+
+
+def _check_beside_out(leaf: Any, to: Any, device: Any, requires_grad: bool) -> None:
+    """`out` settles the framework and the device, so an option may only repeat them."""
+    own = registry.cached_adapter_of(type(leaf))
+    if requires_grad and own:
+        own.check_may_detach()
+    if to is None and device is None:
+        return
+    target = _core.target_for(leaf if to is None else to, device)
+    if own is not target.adapter:
+        message = f"`to` names {target.adapter.title}, and `out` holds another's tensor"
+        raise refusal("option", message, "to=None")
+    if device is not None and options.place(leaf, target.adapter, target.device)[1]:
+        raise refusal("option", f"`out` is not on the device {device!r}", "device=None")

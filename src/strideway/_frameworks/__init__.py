@@ -20,16 +20,16 @@ class _Entry(NamedTuple):
     packages: tuple[str, ...]  # whose classes may be its tensors, dtypes or devices
     distribution: str
     hooks_allocator: bool = False  # sw.aligned() needs its adapter as soon as it is imported
-    helps: bool = False  # it may make GPU copies for others, since starting it reserves no memory
+    allocates: bool = False  # GPU memory for others too, since starting it reserves none
     immutable: bool = False  # its tensors are never written, even when a wrapper exports them
 
 
 KNOWN = {
     "numpy": _Entry(("np",), ("numpy", "ml_dtypes"), "numpy"),
-    "torch": _Entry(("pytorch", "pt"), ("torch",), "torch", helps=True),
+    "torch": _Entry(("pytorch", "pt"), ("torch",), "torch", allocates=True),
     "jax": _Entry(("jnp",), ("jax", "jaxlib"), "jax", immutable=True),
     "warp": _Entry(("wp", "warp-lang", "warp_lang"), ("warp",), "warp-lang", hooks_allocator=True),
-    "cupy": _Entry(("cp",), ("cupy",), "cupy-cuda12x", helps=True),
+    "cupy": _Entry(("cp",), ("cupy",), "cupy-cuda12x", allocates=True),
     "tensorflow": _Entry(("tf",), ("tensorflow",), "tensorflow", immutable=True),
     "paddle": _Entry(("paddlepaddle",), ("paddle",), "paddlepaddle"),
     "mlx": _Entry(("mx",), ("mlx",), "mlx", immutable=True),
@@ -53,8 +53,15 @@ def load(name: str) -> Adapter:
     return adapter
 
 
-def loaded_helpers() -> list[Adapter]:
-    return [load(name) for name, entry in KNOWN.items() if entry.helps and sys.modules.get(name)]
+def loaded_allocators() -> list[Adapter]:
+    return [
+        load(name) for name, entry in KNOWN.items() if entry.allocates and sys.modules.get(name)
+    ]
+
+
+def loaded_asynchronous() -> list[Adapter]:
+    """Those that may still read memory which they were given."""
+    return [load("jax")] if f"{__name__}.jax" in sys.modules else []
 
 
 def is_immutable_library(path: str) -> bool:

@@ -16,7 +16,7 @@ from .. import _core
 from .._adapter import dlpack
 from .._adapter.adapter import Adapter, require_version
 from .._adapter.backend import NOWHERE, Backend, Exporter
-from .._adapter.gpu import CudaBackend, PassThrough, casts_faithfully, stream_finder
+from .._adapter.gpu import CudaBackend, PassThrough, stream_finder
 from .._adapter.guards import Item, OnGpu
 from .._adapter.memo import Getter, memoise
 from .._errors import unexchangeable
@@ -24,7 +24,6 @@ from .._model import dtypes
 from .._model.devices import CUDA, ROCM, Device
 from .._model.dtypes import DType
 from .._model.facts import Capabilities, Element, Trait, WantedDType
-from .._model.views import StridedView
 from . import numpy as numpy_adapter
 
 require_version("CuPy", cp.__version__, "13")
@@ -76,9 +75,6 @@ def _capabilities() -> Capabilities:
 
 
 class CuPyCuda(CudaBackend):
-    name = "cupy"
-    namespace = cp
-
     def __init__(self) -> None:
         self.current_stream = _current_stream
 
@@ -95,36 +91,6 @@ class CuPyCuda(CudaBackend):
     def allocate(self, nbytes: int, number: int) -> Any:
         with cp.cuda.Device(number):
             return cp.empty(nbytes, "uint8")
-
-    def can_copy(self, view: StridedView, dtype: DType) -> bool:
-        return (
-            {view.dtype.name, dtype.name} <= _capabilities().dtypes
-            and casts_faithfully(view.dtype, dtype)
-            and view.is_item_aligned
-            and not view.marks
-            and len(view.shape) <= _capabilities().max_rank
-        )
-
-    def can_check(self, dtype: DType) -> bool:
-        return dtype.is_standard
-
-    def copy(self, view: StridedView, dtype: DType) -> Any:
-        x = self.array_over(view)
-        with x.device:
-            return x.astype(numpy_adapter.DESCRIPTORS[dtype.name], order="C", copy=True)
-
-    def can_assign(self, destination: StridedView, source: StridedView) -> bool:
-        return self.can_copy(source, source.dtype)
-
-    def assign(self, destination: StridedView, source: StridedView) -> None:
-        into = self.array_over(destination)
-        with into.device:
-            cp.copyto(into, self.array_over(source))
-
-    def extremes(self, view: StridedView) -> Any:
-        assert view.base is not None
-        with cp.cuda.Device(view.base.__dlpack_device__()[1]):
-            return super().extremes(view)
 
 
 class CuPy(Adapter):

@@ -9,12 +9,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from .. import _core
-from .._adapter.adapter import Adapter, require_version, wanted_by_name
+from .._adapter.adapter import Adapter, Like, require_version, wanted_by_name
 from .._adapter.backend import NOWHERE, Backend, Exporter
 from .._adapter.guards import Guard
 from .._adapter.masks import refuse_masked
@@ -126,6 +127,12 @@ class NumPy(Adapter):
 
     def new_backend(self, device_type: int) -> Backend:
         return _NumPyHost() if device_type == HOST else NOWHERE
+
+    def describe(self, x: Any) -> Like | None:
+        if isinstance(x, np.generic):
+            dtype = self.dtype_from(x.dtype)
+            return dtype and Like((), dtype, None, itemgetter(()))
+        return super().describe(x)
 
     def dtype_and_access(self, x: Any) -> tuple[DType, Access]:
         access = Access.WRITABLE if x.flags.writeable else Access.READ_ONLY

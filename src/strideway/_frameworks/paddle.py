@@ -93,6 +93,10 @@ class Paddle(Adapter):
             return NOWHERE
         return FixedBackend(_CAPABILITIES, partial(_exporter, self.reader(paddle.Tensor)))
 
+    def note_writes(self, tensors: list[Any]) -> None:
+        for x in tensors:  # so that a backward pass which saved the old values raises
+            x._bump_inplace_version()
+
     def dtype_from(self, spelled: Any) -> WantedDType | None:
         return wanted_by_name(spelled.name.lower()) if isinstance(spelled, paddle.dtype) else None
 

@@ -1,62 +1,64 @@
 """The pytree registries of JAX and PyTorch, in which libraries enter their own containers.
 
-A registry is asked only if the program has imported it, and its answers are not cached, since a
-class can be registered at any time.
+A class can be in a registry only once that has been imported, so none is imported here.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import is_not
 from typing import Any, NamedTuple
 
 from .._process.signals import tolerating
 
-
-class Flattened(NamedTuple):
-    """One level of a registered node."""
-
-    framework: str
-    keys: tuple[Any, ...]  # positions, where the registry has no names
-    children: list[Any]
-    static: Any  # all that `unflatten` is given, apart from the children
-    unflatten: Callable[[Sequence[Any]], Any]
+# One level of a node: its children, all else that it is made of, and what builds it from children.
+Flattened = tuple[list[Any], Any, Callable[[Sequence[Any]], Any]]
 
 
-def flattener_of(x: Any) -> Callable[[Any], Flattened] | None:
-    all_leaves = getattr(sys.modules.get("jax.tree_util"), "all_leaves", None)
-    if all_leaves and not all_leaves([x]):
-        return _flatten_by_jax
+class Registry(NamedTuple):
+    name: str  # of the framework
+    flatten: Callable[[Any], Flattened]
+    keys: Callable[[Any], tuple[Any, ...]]  # positions, where the registry has no names
+
+
+def registry_of(x: Any) -> Registry | None:
+    tree_util: Any = sys.modules.get("jax.tree_util")
+    if hasattr(tree_util, "all_leaves") and not tree_util.all_leaves([x]):
+        flatten = partial(_flatten_by_jax, tree_util.default_registry.flatten)
+        return Registry("jax", flatten, _keys_by_jax)
     if type(x) in getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", ()):
-        return _flatten_by_torch
+        return Registry("torch", _flatten_by_torch, _keys_by_torch)
     return None
 
 
-def _flatten_by_jax(x: Any) -> Flattened:
-    flatten = sys.modules["jax.tree_util"].tree_flatten_with_path
-    pairs, structure = flatten(x, is_leaf=lambda each: each is not x)
-    keys = tuple([_plain_key(path[0]) for path, _ in pairs])
-    children = [child for _, child in pairs]
-    return Flattened("jax", keys, children, structure.node_data()[1], structure.unflatten)
+def _flatten_by_jax(flatten: Any, x: Any) -> Flattened:
+    children, structure = flatten(x, partial(is_not, x))
+    return children, structure.node_data()[1], structure.unflatten
+
+
+def _keys_by_jax(x: Any) -> tuple[Any, ...]:
+    pairs, _ = sys.modules["jax.tree_util"].tree_flatten_with_path(x, is_leaf=partial(is_not, x))
+    return tuple([_plain_key(path[0]) for path, _ in pairs])
 
 
 def _flatten_by_torch(x: Any) -> Flattened:
     entry = sys.modules["torch.utils._pytree"].SUPPORTED_NODES[type(x)]
+    children, context = entry.flatten_fn(x)
+    return list(children), context, partial(_unflatten_by_torch, entry.unflatten_fn, context)
 
-    def flattened(keys: Any, children: Any, context: Any) -> Flattened:
-        def unflatten(new: Sequence[Any]) -> Any:
-            return entry.unflatten_fn(list(new), context)
 
-        return Flattened("torch", tuple(keys), list(children), context, unflatten)
+def _unflatten_by_torch(unflatten: Any, context: Any, children: Sequence[Any]) -> Any:
+    return unflatten(list(children), context)
 
+
+def _keys_by_torch(x: Any) -> tuple[Any, ...]:
+    entry = sys.modules["torch.utils._pytree"].SUPPORTED_NODES[type(x)]
     if entry.flatten_with_keys_fn:
         with tolerating(NotImplementedError):
-            pairs, context = entry.flatten_with_keys_fn(x)
-            keys = [_plain_key(key) for key, _ in pairs]
-            return flattened(keys, [child for _, child in pairs], context)
-    children, context = entry.flatten_fn(x)
-    children = list(children)
-    return flattened(range(len(children)), children, context)
+            return tuple([_plain_key(key) for key, _ in entry.flatten_with_keys_fn(x)[0]])
+    return tuple(range(len(list(entry.flatten_fn(x)[0]))))
 
 
 def _plain_key(key: Any) -> Any:
@@ -74,3 +76,20 @@ def only_framework_of(cls: type) -> str | None:
 def is_payload(cls: type) -> bool:
     """How a TensorDict holds what is no tensor. It looks like an empty container."""
     return getattr(cls, "_is_non_tensor", None) is True
+
+
+def batch_of_tensordicts(first: Any, count: int, entries: dict[Any, Any]) -> Any:
+    """As `torch.stack` would give it. `first` is a TensorDict or a tensorclass."""
+    torch, tensordict = sys.modules["torch"], sys.modules["tensordict"]
+    values = {key: torch.stack(x) if type(x) is list else x for key, x in entries.items()}
+    size = (count, *first.batch_size)
+    if any(x.shape[: len(size)] != size for x in values.values()):  # they have been padded
+        size = (count,)
+    batch = tensordict.TensorDict(values, size)
+    if any(first.names):
+        batch.names = [None, *first.names][: len(size)]
+    return (
+        batch
+        if hasattr(first, "keys") and not tensordict.is_tensorclass(first)
+        else type(first).from_tensordict(batch)
+    )

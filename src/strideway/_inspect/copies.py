@@ -8,7 +8,6 @@ from functools import partial
 from types import FrameType
 from typing import NamedTuple
 
-from .._convert.routes import needs_gpu_copy
 from .._core import PlannedTensor
 from .._errors import PrecisionWarning, Reason, caller
 from .._plan import wording
@@ -25,28 +24,17 @@ class Copy(NamedTuple):
 observers: tuple[Callable[[Copy], None], ...] = ()  # replaced whole, so that reading needs no lock
 
 
-def copied(planned: PlannedTensor, *, has_stages: bool = True) -> None:
-    """For a copy that the planner decided on. A write into memory reports its own staging."""
+def copied(planned: PlannedTensor) -> None:
+    """For a copy that the planner decided on."""
     frame, level = caller()
     decision, facts = planned.decision, planned.decision.facts
     kind = decision.reasons, facts.source.name if facts.source else None, facts.target.name
     reasons = partial(wording.reasons_of, planned)
     for observe in observers:
         observe(Copy(_site(frame), kind, wording.result_bytes(planned), reasons, is_planned=True))
-    if observers and has_stages and (staging := staging_of(planned)):
-        record(*staging)
     if "precision-loss" in decision.hazards:
         hazard = wording.hazard_of("precision-loss", planned)
         warnings.warn(f"{hazard.message}.\n  fix: {hazard.fix}", PrecisionWarning, stacklevel=level)
-
-
-def staging_of(planned: PlannedTensor) -> tuple[Reason, int] | None:
-    """The buffers through which a copy to, from or on a GPU passes, and their size."""
-    if not needs_gpu_copy(planned.decision):
-        return None
-    from .._copy.cuda import stages
-
-    return stages.staging_of(planned)
 
 
 def record(reason: Reason, nbytes: int) -> None:

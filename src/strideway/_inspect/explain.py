@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any, cast
 
 from .. import _core
-from .._convert.routes import needs_gpu_copy
-from .._convert.trees.left_behind import with_own_fix
-from .._convert.trees.visit import leaves_behind
+from .._convert import shards
+from .._core import Structure
 from .._errors import ConversionError
-from .._model.devices import AnyStream, Device
-from .._model.views import StridedView
-from .._plan.mapped_files import mapped_files
+from .._model.devices import CUDA, AnyStream, Device
+from .._model.facts import WantedDType
+from .._plan.paths import unused_name
 from .._plan.planner import Decision
 from .._report import Plan, Report
-from .findings import Findings, worded
+from .findings import Findings, Planned, worded
+from .trial import leave_refusing_nodes
 
 
 def explain(
@@ -48,32 +48,47 @@ def explain(
     )
 
 
-def explained(batch: _core.Batch, outline: Any) -> Plan | Report:
-    if not batch.in_tree:
-        return worded(outline)
-    # Asked now, since the tensors and their mappings may be gone when a plan is looked at.
-    files = mapped_files() if batch.has_misaligned else []
-    findings = Findings(outline, batch.tied, batch.dtype, files)
-    return Report(findings, findings.is_tied, batch.skipped, findings.remarks)
+def explained(
+    plans: list[Planned | None],
+    structure: Structure,
+    tied: list[int],
+    target: _core.Target,
+    dtype: WantedDType | None,
+) -> Plan | Report:
+    """`plans` has one for each leaf that is a tensor, and `tied` the leaves that repeat another."""
+    if structure.is_leaf and plans[0]:
+        return worded(plans[0])
+    leave_refusing_nodes(structure, plans, target.adapter)
+    by_path: dict[str, Planned] = {}
+    tied_leaves, tied_paths = set(tied), set[str]()
+    for leaf, (path, plan) in enumerate(zip(structure.paths, plans, strict=True)):
+        if plan is None:
+            continue
+        if path in by_path:
+            path = unused_name(path, by_path)
+        if leaf in tied_leaves:
+            tied_paths.add(path)
+        # What is said of a file's tensor depends on the mapping, which may soon be gone.
+        is_in_file = not isinstance(plan, Plan) and _core.file_mapping_at(plan.address)
+        by_path[path] = worded(plan, leaf in tied_leaves) if is_in_file and not dtype else plan
+    findings = Findings(by_path, tied_paths, dtype)
+    return Report(findings, tied_paths, structure.skipped, findings.remarks)
 
 
 def plan_of_same() -> Plan:
     return Plan("same", (), (), 0)
 
 
-def plan_of_failure(batch: _core.Batch, x: Any, error: Exception) -> Plan | None:
-    """None for a leaf that is left behind."""
-    if leaves_behind(batch, x, error):
-        return None
-    error = with_own_fix(x, error)
+def plan_of_failure(error: Exception) -> Plan:
     reasons = error._reasons if isinstance(error, ConversionError) else ()
     if not reasons or reasons[0].code == "not-a-tensor":
         raise error
     return Plan("refuse", reasons, (), 0)
 
 
-def plan_with_copier(
+def completed_plan(
     planned: _core.PlannedTensor,
+    x: Any,
     source: _core.Tensor,
     device: Device | None,
     stream: AnyStream | None,
@@ -81,10 +96,14 @@ def plan_with_copier(
     decision = planned.decision
     if decision.action == "split":
         return _plan_of_shards(decision, source, device, stream)
-    if needs_gpu_copy(decision):
-        from .._copy.cuda import copies
+    if (
+        decision.action == "copy"
+        and decision.facts.result_device == CUDA
+        and not decision.reuses_copy
+    ):
+        from .._cuda.memory import find_allocators
 
-        copies.check(decision, StridedView.of(source, decision.facts.marks), device)
+        find_allocators(decision, source, device)  # which raises if there is none
     return planned
 
 
@@ -92,11 +111,24 @@ def _plan_of_shards(
     decision: Decision, source: _core.Tensor, device: Device | None, stream: AnyStream | None
 ) -> Plan:
     """The costliest action of any shard in this process, with each reason and hazard once."""
-    from .._copy import shards
-
     to = decision.facts.target.name
-    parts = shards.parts(decision, source, device, stream)
-    plans = cast("list[Plan]", [explain(part, to, **options) for part, options in parts])
+    plans = [
+        cast(
+            "Plan",
+            explain(
+                each.x,
+                to,
+                copy=each.copy,
+                dtype=each.dtype and each.dtype.scalar.name,
+                device=each.target.device,
+                writable=each.writable,
+                stream=each.stream,
+                contiguous=each.contiguous,
+            ),
+        )
+        for each in shards.split(decision, source, device, stream)[0]
+        if each.replica_of is None
+    ]
     actions = {plan.action for plan in plans}
     action = "refuse" if "refuse" in actions else "copy" if "copy" in actions else "share"
     reasons = {each.code: each for plan in plans if plan.action == action for each in plan.reasons}

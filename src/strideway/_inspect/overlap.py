@@ -5,9 +5,10 @@ from __future__ import annotations
 from itertools import product, starmap
 
 from .. import _core
+from .._model.facts import Mark
 from .._model.pieces import memory_of, pieces_of
 
-_Span = tuple[tuple[int, int], int, int, object]
+_Span = tuple[tuple[int, int], int, int, _core.Tensor]
 
 
 def may_share_memory(a: object, b: object) -> bool:
@@ -32,5 +33,8 @@ def _overlap(a: _Span, b: _Span) -> bool:
 
 def _spans(x: object) -> list[_Span]:
     span = _core.span(x)
-    pieces = pieces_of(span[-1])
-    return list(map(_core.span, map(memory_of, pieces.pieces))) if pieces else [span]
+    if pieces := pieces_of(whole := span[-1]):
+        return list(map(_core.span, map(memory_of, pieces.pieces)))
+    if _core.marks_of(whole) & Mark.MAPPED:
+        return [_core.span(part) for part, *_ in _core.parts_of(whole)]
+    return [span]

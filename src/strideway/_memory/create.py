@@ -80,11 +80,13 @@ def _create(
     extents = _extents(shape) + (element.shape if element else ())
     device_type = place.type if place else HOST if on_host.exists else CUDA
     if device_type == CUDA and target.capabilities(CUDA).exists:
-        from .._copy.cuda import memory, passes
-        from .._model.views import StridedView
+        from .._cuda import memory
 
-        like, number = StridedView(0, extents, (), scalar), place.number if place else None
-        tensor = memory.create(like, passes.backends_for(target), number, asked, zeroed=zeroed)
+        backends = memory.allocators(target)
+        number = backends[0].current_device() if not place or place.number is None else place.number
+        tensor = memory.allocate(backends, extents, scalar, memory.check_device(number), asked)
+        if zeroed and tensor.nbytes:
+            _core.cuda_zero(tensor)
     else:  # where the device cannot be had, convert says why
         alignment = max(asked, config.cpu_align, scalar.size, on_host.alignment)
         tensor = _core.allocate(extents, scalar.number, alignment, zeroed=zeroed)

@@ -41,9 +41,19 @@ class WantedDType(NamedTuple):
     scalar: DType
     element: Element | None = None
 
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self, ExactDType)
+
 
 class LeafDType(WantedDType):
     """One that was asked for by a leaf's path, and so is for that leaf whatever its kind."""
+
+    __slots__ = ()
+
+
+class ExactDType(LeafDType):
+    """That of a destination. A cast to it may not drop a fraction or an imaginary part."""
 
     __slots__ = ()
 
@@ -112,6 +122,7 @@ class Capabilities(NamedTuple):
     says_read_only: bool = False  # its tensors can refuse writes
     is_immutable: bool = False  # it never writes, and assumes that nobody does
     donates: bool = False  # except that it writes into an array which is donated to it
+    is_asynchronous: bool = False  # it may read a tensor after the call that took it has returned
     shares: bool = True
     allocates: bool = False  # it does not share, and gives memory of its own to be filled
     copies_row_major: bool = False  # though if nothing need change, its exporter can copy

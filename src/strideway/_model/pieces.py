@@ -42,7 +42,6 @@ class MeshLayout(NamedTuple):
 
 class Pieces(NamedTuple):
     pieces: Sequence[Piece]
-    join: Callable[[], Any] | None = None  # on a GPU, the framework's own way to gather them
     replicas: Sequence[Piece] = ()  # every shard of this process, repeats included
     mesh_layout: Callable[[], MeshLayout] | None = None
 
@@ -85,8 +84,8 @@ def end_to_end(
     return placeholder(Pieces(pieces), shape, dtype, marks)
 
 
-def pieces_of(tensor_or_owner: object) -> Pieces | None:
-    kept = _core.base_of(tensor_or_owner)
+def pieces_of(tensor: _core.Tensor) -> Pieces | None:
+    kept = _core.base_of(tensor)
     return kept if isinstance(kept, Pieces) else None
 
 

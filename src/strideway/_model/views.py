@@ -99,16 +99,3 @@ class StridedView(NamedTuple):
             return self._replace(dtype=unit)
         shape, strides = (*self.shape, self.dtype.size // unit.size), (*self.strides, unit.size)
         return self._replace(shape=shape, strides=strides, dtype=unit)
-
-    def as_words(self, size: int) -> StridedView | None:
-        """Integers which, copied row-major, are the elements' bytes in this machine's order."""
-        word = dtypes.BY_NAME[f"int{8 * size}"]
-        plain = self._replace(marks=Mark.NONE)
-        if Mark.BYTE_SWAPPED not in self.marks:
-            words = plain.split(word) if size <= self.dtype.size else None
-            return words if words and words.is_item_aligned else None
-        if size > 1:
-            return None
-        swapped = plain.split(dtypes.part_of(self.dtype)).split(word)
-        last = swapped.address + swapped.shape[-1] - 1
-        return swapped._replace(address=last, strides=(*swapped.strides[:-1], -1))

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from numbers import Integral
+from typing import Any, TypeVar
 
 from .._errors import ConversionError, Reason
 
-_MOST_GROUPS, _MOST_PATHS = 6, 3
+_MOST_GROUPS = 6
+_INDEX = re.compile(r"\[(-?\d+)\]")
+_Error = TypeVar("_Error", bound=Exception)
 
 
 def path_step(key: Any, is_first: bool) -> str:
+    if isinstance(key, Integral) and not isinstance(key, bool):
+        return f"[{int(key)}]"
     if not isinstance(key, str):
         return f"[{key!r}]"
     return f"{key}" if is_first else f".{key}"
@@ -32,10 +38,30 @@ def shortened(name: str) -> str:
     return name if len(name) <= 200 else f"{name[:100]}...{name[-100:]}"
 
 
-def at_path(name: str, error: Exception) -> Exception:
-    if isinstance(error, ConversionError):
-        error.args = (f"at {shortened(name)!r}: {error}",)
+def dotted(path: str) -> str:
+    """The spelling in which paths are matched, so that `layers[0]` is `layers.0`."""
+    if "[" not in path:
+        return path
+    spelled = _INDEX.sub(r".\1", path)
+    return spelled[1:] if _INDEX.match(path) else spelled
+
+
+def located(error: _Error, path: str, item: int | None = None) -> _Error:
+    """Starts the message with where it arose. The first path that it is given is the innermost."""
+    if isinstance(error, ConversionError) and (path or item is not None):
+        known_path, known_item, text = error._location or ("", None, str(error))
+        path, item = known_path or path, item if known_item is None else known_item
+        places = [f"in item {item}"] * (item is not None) + [f"at {shortened(path)!r}"] * bool(path)
+        error.args, error._location = (f"{', '.join(places)}: {text}",), (path, item, text)
     return error
+
+
+def nearest(word: str, paths: Sequence[str]) -> str:
+    """A hint to put after a path that was not found."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(shortened(word), list(map(shortened, paths[:1000])), n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
 
 
 def grouped(skipped: Mapping[str, Reason]) -> list[Reason]:
@@ -44,14 +70,14 @@ def grouped(skipped: Mapping[str, Reason]) -> list[Reason]:
     for path, reason in skipped.items():
         groups.setdefault(reason, []).append(path)
     lines = [
-        reason._replace(code=_some_of(paths))
+        reason._replace(code=some_of(paths))
         for reason, paths in list(groups.items())[:_MOST_GROUPS]
     ]
     if rest := [path for paths in list(groups.values())[_MOST_GROUPS:] for path in paths]:
-        lines.append(Reason(_some_of(rest), "for other reasons", "see sw.explain(x, to).skipped"))
+        lines.append(Reason(some_of(rest), "for other reasons", "see sw.explain(x, to).skipped"))
     return lines
 
 
-def _some_of(paths: list[str]) -> str:
-    shown = ", ".join(repr(shortened(path)) for path in paths[:_MOST_PATHS])
-    return shown + (f" and {len(paths) - _MOST_PATHS:,} more" if len(paths) > _MOST_PATHS else "")
+def some_of(paths: Sequence[Any], most: int = 3) -> str:
+    shown = ", ".join(repr(shortened(x) if isinstance(x, str) else x) for x in paths[:most])
+    return shown + (f" and {len(paths) - most:,} more" if len(paths) > most else "")

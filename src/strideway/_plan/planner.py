@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from .._core import Tie, Tracked
 from .._model import dtypes
 from .._model.devices import CUDA, HOST
 from .._model.dtypes import DType
@@ -31,7 +32,10 @@ _PIECES = {
     Mark.SHARDED: "shards",
     Mark.BIT_PACKED: "bit-packed",
     Mark.LOOSE_BOOLEANS: "loose-booleans",
+    Mark.MAPPED: "mapped",
+    Mark.STACKED: "stack",
 }
+CHANGES_OF_DTYPE = ("cast", "narrowing")
 _DRIVEN = (HOST, CUDA)  # on any other device memory can only be passed on as it is
 
 
@@ -47,8 +51,8 @@ class Decision(NamedTuple):
     forbidden_copy: bool = False  # refused only because of copy=False
     blocked_by: tuple[str, ...] = ()  # what would need a copy on a device where none can be made
     reuses_copy: bool = False  # the producer's or the target's copy serves, so there is no second
-    ties: bool = False  # leaves that are the same tensor get one result
-    tracks_read_only: bool = False  # the target forgets that the memory is read-only
+    ties: Tie = Tie.NEVER  # which leaves get one result
+    tracks: Tracked = Tracked.NONE  # what must be remembered of memory that is shared
     scans_booleans: bool = False  # if any is stored as neither 0 nor 1, it is planned afresh
 
 
@@ -72,6 +76,8 @@ def decide(facts: Facts, target: Capabilities) -> Decision:
         *(("source-copies",) if arrives_copied else ()),
         *obstacles,
     )
+    if Mark.STACKED in facts.marks:  # it is copied in any case, so no other reason is of interest
+        reasons = ("stack", *(code for code in reasons if code in CHANGES_OF_DTYPE))
     if reasons and facts.copy is False:
         return decision._replace(reasons=reasons, forbidden_copy=True)
 
@@ -90,7 +96,7 @@ def decide(facts: Facts, target: Capabilities) -> Decision:
         and Trait.EMPTY not in facts.traits
         and not facts.marks & (Mark.LOOSE_BOOLEANS | Mark.IN_PIECES)
     )
-    scans = may_be_loose and facts.device_type == HOST and (keeps_bytes or facts.needs_transfer)
+    scans = may_be_loose and keeps_bytes and facts.device_type in _DRIVEN
     return decision._replace(
         action="share" if shares else "copy",
         reasons=reasons,
@@ -103,8 +109,8 @@ def decide(facts: Facts, target: Capabilities) -> Decision:
         access=_result_access(facts, shares),
         reuses_copy=reuses_copy,
         scans_booleans=scans,
-        ties=_ties(facts),
-        tracks_read_only=shares and facts.access is Access.READ_ONLY and target.is_immutable,
+        ties=_ties(facts, becomes_writable="immutable" in reasons),
+        tracks=_tracked(facts, target) if shares else Tracked.NONE,
     )
 
 
@@ -112,6 +118,8 @@ def is_already_there(facts: Facts, target: Capabilities) -> bool:
     """Whether the source is the target's own tensor, and meets the options as it is."""
     if facts.source is not facts.target or facts.copy or facts.moves or _lacks_streams(facts):
         return False
+    if facts.target.name == "strideway" and facts.marks & (Mark.UNAPPLIED | Mark.IN_PIECES):
+        return False  # it only stands for a tensor of another framework
     if facts.contiguous and Trait.STRIDED in facts.traits:
         return False
     wanted = wanted_dtype(facts)
@@ -150,7 +158,12 @@ def wanted_dtype(facts: Facts) -> WantedDType | None:
 
 def _result_type(facts: Facts, target: Capabilities) -> WantedDType:
     narrowed = target.narrowed.get(facts.dtype.name, facts.dtype.name)
-    element = facts.element if facts.source is facts.target else None
+    is_at_home = facts.source is facts.target or (
+        Mark.STACKED in facts.marks
+        and facts.element
+        and facts.element.framework == facts.target.name
+    )
+    element = facts.element if is_at_home else None
     return wanted_dtype(facts) or WantedDType(dtypes.BY_NAME[narrowed], element)
 
 
@@ -171,7 +184,11 @@ def _refusals(
         yield "autograd"
     if dtype != facts.dtype and not (dtype.casts and facts.dtype.casts):
         yield "sub-byte"
-    if facts.dtype.kind == "c" and dtype.kind != "c":
+    if (
+        facts.dtype.kind == "c"
+        and dtype.kind != "c"
+        and not (facts.wanted and facts.wanted.is_exact)
+    ):
         yield "complex-to-real"
     if dtype.name in target.narrowed:
         yield "dtype-disabled"
@@ -202,6 +219,9 @@ def _obstacles(
         yield "target-copies"
     if facts.needs_transfer or any(mark in facts.marks for mark in _PIECES) or target.allocates:
         return  # the copy is made whatever else is true, so no other fix would help
+    if Mark.IN_FILE in facts.marks:
+        yield "load"
+        return
     if dtype.name in target.copied_dtypes:
         yield "target-repacks"
     if Trait.OFFSET in facts.traits:
@@ -214,8 +234,16 @@ def _obstacles(
         yield "byte-order"
     yield from _access_obstacles(facts, target)
     yield from _layout_obstacles(facts, target, element)
-    if facts.alignment < alignment_needed(facts.dtype, target):
+    if facts.alignment < alignment_needed(facts.dtype, target) or is_left_to_chance(facts, target):
         yield "alignment"
+
+
+def is_left_to_chance(facts: Facts, target: Capabilities) -> bool:
+    """Whether only its address would decide if later writes show in an immutable result."""
+    is_reusable = Mark.NUMPY_OWNED in facts.marks and Mark.COPIED not in facts.marks
+    is_asked_for = facts.writable is False or facts.copy is False
+    may_change = facts.access is not Access.IMMUTABLE and Mark.ALSO_IMMUTABLE not in facts.marks
+    return is_reusable and may_change and target.is_immutable and target.shares and not is_asked_for
 
 
 def alignment_needed(dtype: DType, target: Capabilities) -> int:
@@ -223,11 +251,17 @@ def alignment_needed(dtype: DType, target: Capabilities) -> int:
 
 
 def _access_obstacles(facts: Facts, target: Capabilities) -> Iterator[str]:
-    keeps_it_safe = target.says_read_only or (target.is_immutable and not target.donates)
+    keeps_it_safe = target.says_read_only or target.is_immutable
     may_be_written = facts.writable or (facts.writable is None and not keeps_it_safe)
-    if facts.access is Access.READ_ONLY and may_be_written:
+    if facts.access is Access.READ_ONLY and (
+        may_be_written or (facts.writable is None and target.donates)
+    ):
         yield "read-only"
-    if facts.access is Access.IMMUTABLE and facts.writable:
+    if (
+        facts.access is Access.IMMUTABLE
+        and may_be_written
+        and (facts.writable or facts.copy is not False)
+    ):
         yield "immutable"
 
 
@@ -261,7 +295,7 @@ def _sharing_hazards(facts: Facts, target: Capabilities) -> Iterator[str]:
     if target.is_immutable:
         if allows_writes(facts.access):
             yield "source-may-change"
-        if target.donates:
+        if target.donates and facts.writable:
             yield "donation-writes-source"
         return
     if facts.writable is False:
@@ -288,13 +322,19 @@ def _result_access(facts: Facts, shares: bool) -> Access:
     return Access.READ_ONLY if facts.writable is False and allows_writes(access) else access
 
 
-def _ties(facts: Facts) -> bool:
+def _tracked(facts: Facts, target: Capabilities) -> Tracked:
+    if facts.access is Access.READ_ONLY and target.is_immutable:
+        return Tracked.READ_ONLY
+    return (
+        Tracked.BORROWED if allows_writes(facts.access) and target.is_asynchronous else Tracked.NONE
+    )
+
+
+def _ties(facts: Facts, becomes_writable: bool = False) -> Tie:
     # An immutable framework may keep equal values in one buffer, which must not become one
     # writable tensor.
     immutable = facts.access is Access.IMMUTABLE or Mark.ALSO_IMMUTABLE in facts.marks
-    separate = facts.copy or (facts.writable and immutable)
-    return not (
-        separate
-        or Trait.EMPTY in facts.traits
-        or facts.marks & (Mark.COPIED | Mark.IN_PIECES | Mark.ON_SEVERAL)
-    )
+    separate = facts.copy or (facts.writable and immutable) or Trait.EMPTY in facts.traits
+    if separate or facts.marks & (Mark.COPIED | Mark.IN_PIECES | Mark.ON_SEVERAL):
+        return Tie.NEVER
+    return Tie.SAME_OBJECT if becomes_writable else Tie.SAME_MEMORY

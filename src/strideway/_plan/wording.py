@@ -9,20 +9,18 @@ from collections.abc import Callable
 from math import prod
 
 from .._config import config
-from .._core import PlannedTensor
+from .._core import PlannedTensor, file_mapping_at
 from .._errors import ConversionError, CopyRequiredError, Reason, error_from
 from .._model import dtypes
 from .._model.devices import CUDA, HOST, MESH, UNREACHABLE, kind_of
 from .._model.facts import Mark, Trait
-from .mapped_files import mapped_files
-from .planner import Decision, alignment_needed
+from .planner import Decision, alignment_needed, is_left_to_chance
 
 
 class _Case:
     """One tensor's decision, and the phrases that several messages use."""
 
-    def __init__(self, planned: PlannedTensor, files: list[range] | None = None) -> None:
-        self.files = files
+    def __init__(self, planned: PlannedTensor) -> None:
         decision = self.decision = planned.decision
         self.address, self.shape = planned.address, planned.shape
         self.facts, self.limits = decision.facts, decision.capabilities
@@ -53,11 +51,14 @@ def _alignment(case: _Case) -> _Text:
     address = case.address
     source = case.facts.source
     is_on_host = case.facts.device_type == HOST
-    files = mapped_files() if case.files is None else case.files
-    if is_on_host and any(address in file for file in files):
-        for_good = (
-            ", or write its file again with sw.save, which aligns all but a few small tensors"
+    if is_left_to_chance(case.facts, case.limits):
+        return (
+            f"{case.target} needs an alignment of {needed} bytes, which NumPy's own allocator "
+            "gives only by chance",
+            case.repack + ", or create it with sw.empty or under sw.aligned()",
         )
+    if is_on_host and file_mapping_at(address):
+        for_good = ", or write its file again with sw.save, which aligns nearly every tensor"
     elif is_on_host and source is not None and source.follows_aligned:
         for_good = ", or create it under sw.aligned()"
     else:
@@ -154,10 +155,10 @@ def _target_device(case: _Case) -> _Text:
 
 def _device_change(case: _Case) -> _Text:
     causes = "; ".join(_REASONS[code](case)[0] for code in case.decision.blocked_by)
-    return (
-        f"{causes}; and Strideway cannot copy on a '{case.device}' device",
-        "make a plain, contiguous copy with its own framework first",
-    )
+    fix = "make a plain, contiguous copy with its own framework first"
+    if case.decision.blocked_by == ("immutable",):
+        fix = "writable=False  # if you will not write to it"
+    return f"{causes}; and Strideway cannot copy on a '{case.device}' device", fix
 
 
 _REASONS: dict[str, Callable[[_Case], _Text]] = {
@@ -197,7 +198,12 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     ),
     "read-only": _read_only,
     "immutable": lambda case: (
-        "the source is immutable, and you asked for writable=True",
+        "the source is immutable, and "
+        + (
+            "you asked for writable=True"
+            if case.facts.writable
+            else f"{case.target} cannot forbid writes"
+        ),
         "writable=False  # if you will not write to it",
     ),
     "lazy-negation": lambda case: (
@@ -248,6 +254,14 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     "byte-offset": lambda case: (
         "the tensor has a DLPack byte_offset, which some frameworks ignore",
         case.repack,
+    ),
+    "mapped": lambda case: (
+        "a WeightMap made it of several blocks, which have to be joined",
+        'x = sw.convert(x, "strideway")  # once; then reuse x',
+    ),
+    "load": lambda case: (
+        "load gives results that own their memory",
+        "copy=False  # if nothing will overwrite the file while they are in use",
     ),
     "copy-into": lambda case: (
         "copy_into was called, which always copies",
@@ -301,7 +315,7 @@ _REASONS: dict[str, Callable[[_Case], _Text]] = {
     "vector-shape": _vector_shape,
     "destination-immutable": lambda case: (
         "the destination is immutable: its framework assumes that it never changes",
-        'make new tensors in its place, as with sw.convert(source, "jax", copy=True)',
+        "destination = sw.restore(destination, source)  # which makes new tensors",
     ),
     "destination-read-only": lambda case: (
         "the destination is read-only",
@@ -341,7 +355,7 @@ _HAZARDS: dict[str, Callable[[_Case], _Text]] = {
     ),
     "donation-writes-source": lambda case: (
         f"on a GPU, {case.target} writes into the source if the result is donated",
-        "copy=True  # if the result will be donated",
+        "writable=None  # which keeps it from being donated",
     ),
     "waits-for-device": lambda case: (
         "the source does not say which stream writes to it, so the host waits until the whole "
@@ -403,9 +417,8 @@ def result_bytes(planned: PlannedTensor) -> int:
     return prod(planned.shape) * planned.decision.dtype.size
 
 
-def reasons_of(planned: PlannedTensor, files: list[range] | None = None) -> tuple[Reason, ...]:
-    """`files` is what `mapped_files` gave while the tensor lived, if it may be gone by now."""
-    case = _Case(planned, files)
+def reasons_of(planned: PlannedTensor) -> tuple[Reason, ...]:
+    case = _Case(planned)
     return tuple(Reason(code, *_REASONS[code](case)) for code in case.decision.reasons)
 
 
@@ -423,9 +436,17 @@ def refused(planned: PlannedTensor) -> ConversionError:
     return error_from(CopyRequiredError, reasons, lead)
 
 
-def overflowed(decision: Decision, value: complex) -> ConversionError:
-    source, result = decision.facts.dtype, decision.dtype
+def overflowed(decision: Decision, dtype: int, value: complex) -> ConversionError:
+    source, result = dtypes.ALL[dtype], decision.dtype
     low, high = dtypes.range_of(result)
+    is_exact = decision.facts.wanted is not None and decision.facts.wanted.is_exact
+    loses_part = (value.imag and result.kind != "c") or result.kind == "b"
+    if is_exact and (loses_part or (result.family == "i" and low <= value.real <= high)):
+        message = f"the {source.name} value {value:.8g} would change as {result.name}"
+        fix = f'source = sw.convert(source, "numpy", dtype="{result.name}")  # if that is meant'
+        code = "complex-to-real" if value.imag else "inexact"
+        fix = "source = source.real  # if that is meant" if source.kind == "c" else fix
+        return error_from(ConversionError, [Reason(code, message, fix)])
     message = (
         f"the {source.name} value {value} overflows {result.name}, whose range is {low} to {high}"
     )

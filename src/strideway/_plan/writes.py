@@ -9,9 +9,6 @@ from .._model.facts import Access, Capabilities, Facts, Mark, Trait
 from . import planner
 from .planner import Decision
 
-_ASKED_FOR = {Purpose.COPY_INTO: "copy-into", Purpose.STACK: "stack"}
-_CHANGES_OF_DTYPE = ("cast", "narrowing")
-
 
 def decide(purpose: Purpose, facts: Facts, target: Capabilities) -> Decision:
     """A source is refused or cast as under `convert(copy=True)`."""
@@ -26,12 +23,9 @@ def decide(purpose: Purpose, facts: Facts, target: Capabilities) -> Decision:
     if converted.action == "refuse":
         return converted
     # The copy is made in any case, so what else would have called for one is of no interest.
-    changes = (code for code in converted.reasons if code in _CHANGES_OF_DTYPE)
-    return converted._replace(
-        facts=gathered._replace(destination=0, moves=False),
-        reasons=(_ASKED_FOR[purpose], *changes),
-        reuses_copy=False,
-    )
+    changes = (code for code in converted.reasons if code in planner.CHANGES_OF_DTYPE)
+    asked_for = "stack" if Mark.STACKED in facts.marks else "copy-into"
+    return converted._replace(reasons=(asked_for, *changes), reuses_copy=False)
 
 
 def _destination_refusals(facts: Facts, target: Capabilities) -> Iterator[str]:

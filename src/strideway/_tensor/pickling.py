@@ -117,5 +117,5 @@ def _from_bytes(name: object, extents: object, byte_order: object, data: Any) ->
     elif needed and memory.ptr % alignment() == 0 and not isinstance(data, bytes):
         return relabelled(memory, dtype, shape)
     tensor = _core.allocate(shape, dtype.number, alignment())
-    _core.copy_into(relabelled(tensor, _BYTE, (needed,)), memory, None)
+    _core.Fill([(relabelled(tensor, _BYTE, memory.shape), memory, 0)]).run()
     return tensor

@@ -12,9 +12,9 @@ from typing import Any
 import cloudpickle
 
 from .. import _core
-from .._convert.trees.containers import fields_of
 from .._errors import type_name
 from .._process.signals import reraise_interrupt
+from .._tree.containers import fields_of
 from . import _reducers
 
 _MOST_SEARCHED = 256  # of a container's items, so that a long list of numbers costs nothing

@@ -7,7 +7,6 @@ from collections import defaultdict
 from typing import Any
 
 from .. import _core
-from .._convert.trees import flatten
 from .._core import Tensor
 from .._errors import ConversionError, Reason, TooLargeError, error_from
 from .._model import dtypes
@@ -19,9 +18,9 @@ from ._segments import Segment
 
 
 def pack(x: Any) -> Any:
-    flat = flatten(_core.convert(x, "strideway", device="cpu"))
+    everything, structure = _core.flatten(_core.convert(x, "strideway", device="cpu"))
     # Any other leaf is in a node that was left behind, of which the conversion has warned.
-    leaves = [leaf for leaf in flat.leaves if type(leaf) is Tensor]
+    leaves = [leaf for leaf in everything if type(leaf) is Tensor]
 
     # Tied leaves are one object by now. Read-only ones part, as they do under writable=True: an
     # immutable framework may keep equal values in one buffer, and each result can be refilled.
@@ -36,7 +35,7 @@ def pack(x: Any) -> Any:
             return leaf
         return copies[id(leaf)].pop() if leaf.readonly else copies[id(leaf)][0]
 
-    return flat.rebuild(map(copy_of, flat.leaves))
+    return structure.unflatten(list(map(copy_of, everything)))
 
 
 def _copies_of(sources: list[Tensor]) -> list[Tensor]:
@@ -65,7 +64,7 @@ def _copy(source: Tensor, offset: int, segment: Segment) -> Tensor:
         _system.write(descriptor, bytes_of(source), start)
     else:
         _system.reserve(descriptor, start, source.nbytes)
-        _core.copy_into(copy, source, None)
+        _core.Fill([(copy, source, 0)]).run()
     return copy
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import strideway as sw
 
 from ... import _core
-from ..._copy.cuda import driver_summary
+from ..._cuda import driver_summary
 from ..._process.signals import reraise_interrupt
 from . import runner
 from .runner import START, Result

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from ..._copy.cuda import driver_summary
+from ..._cuda import driver_summary
 from .. import terminal
 from . import report, runner
 from .runner import START, Result

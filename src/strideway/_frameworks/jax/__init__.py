@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
 
 from ... import _core
-from ..._adapter.adapter import Adapter, require_version
+from ..._adapter.adapter import Adapter, Like, require_version
 from ..._adapter.backend import NOWHERE, Backend
 from ..._adapter.memo import Getter
-from ..._errors import refusal
+from ..._errors import refusal, unexchangeable
 from ..._model import dtypes
 from ..._model.devices import CUDA, HOST, ROCM, Device
 from ..._model.dtypes import DType
 from ..._model.facts import Access, WantedDType
 from .. import numpy as numpy_adapter
-from . import attributes, devices, host, reading, shutdown
+from . import attributes, devices, host, keys, queued, reading, shutdown
 
 if TYPE_CHECKING:
     from ..._adapter.sharding import Sharding
@@ -36,7 +37,7 @@ class Jax(Adapter):
 
     def __init__(self) -> None:
         self.setting = partial(getattr, jax.config, "jax_enable_x64")
-        self.restore = attributes.restore
+        self.annotate = attributes.annotate
 
     def reader(self, cls: type) -> _core.Reader | None:
         if issubclass(cls, jax.core.Tracer):
@@ -68,6 +69,31 @@ class Jax(Adapter):
         return (
             cuda if device_type == CUDA else PassThrough(jax.dlpack.from_dlpack, cuda.capabilities)
         )
+
+    def finish_reading(self, is_borrowed: Callable[[], bool]) -> None:
+        queued.finish_reading(is_borrowed)
+
+    def describe(self, x: Any) -> Like | None:
+        if isinstance(x, jax.core.Tracer):
+            reading.refuse_tracer(x)
+        if not isinstance(x, jax.Array | jax.ShapeDtypeStruct):
+            return None
+        is_key = keys.is_key(x)
+        if isinstance(x, jax.ShapeDtypeStruct):
+            device = devices.device_of_abstract(x.sharding)
+        else:
+            device = self.device_of(jax.random.key_data(x) if is_key else x)
+        finish: Callable[[Any], Any]
+        if is_key:
+            x, finish = keys.describe(x)
+        else:
+            finish = partial(attributes.with_weak_type, getattr(x, "weak_type", False))
+        if not (dtype := self.dtype_from(jax.dtypes.canonicalize_dtype(x.dtype))):
+            raise unexchangeable(x.dtype, "restore it in a wider dtype, and cast it")
+        return Like(tuple(x.shape), dtype, device, finish)
+
+    def as_numbers(self, x: Any) -> Any:
+        return jax.random.key_data(x) if keys.is_key(x) else x
 
     def dtype_and_access(self, x: Any) -> tuple[DType, Access]:
         return dtypes.foreign(str(x.dtype)), Access.IMMUTABLE

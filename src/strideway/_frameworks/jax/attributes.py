@@ -15,13 +15,24 @@ from ..._model.devices import Device
 from ..._process.signals import tolerating
 
 
-def restore(result: Any, source: Any, device: Device | None) -> Any:
+def annotate(result: Any, source: Any, device: Device | None) -> Any:
     """`source` is None unless it is JAX's own."""
     if device and device.sharding is not None:
         result = _with_sharding(result, device.sharding)
     if source is not None and source.weak_type and result.dtype == source.dtype:
         result = _weakener()(result, source)
     return result
+
+
+def with_weak_type(is_weak: bool, array: Any) -> Any:
+    if array.weak_type == is_weak:
+        return array
+    with jax.ensure_compile_time_eval():
+        if is_weak:
+            return _weakener()(
+                array, jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=True)
+            )
+        return jax.lax.convert_element_type(array, array.dtype)
 
 
 def _with_sharding(array: Any, sharding: Any) -> Any:

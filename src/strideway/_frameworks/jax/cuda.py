@@ -8,7 +8,7 @@ work on it is queued, since their own memory is reused only in the order of thei
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from operator import methodcaller
 from typing import Any
 
@@ -19,14 +19,15 @@ from packaging.version import Version
 
 from ... import _core
 from ..._adapter.backend import Constructor, Exporter
-from ..._adapter.gpu import CudaBackend, casts_faithfully
+from ..._adapter.gpu import CudaBackend
 from ..._model import dtypes
 from ..._model.devices import Device, Stream
 from ..._model.dtypes import NARROWED, DType
 from ..._model.facts import Capabilities, Element, Trait
-from ..._model.views import Shape, StridedView
+from ..._model.views import StridedView
 from ..._process.signals import tolerating
 from .. import numpy as numpy_adapter
+from . import reading
 from .devices import default_device, gpu_numbered, gpus, sharding_on
 from .host import WIDEN
 
@@ -47,6 +48,7 @@ _CAPABILITIES = Capabilities(
     copied_layouts=Trait.STRIDED,
     copied_dtypes=BY_BYTES,
     is_immutable=True,
+    is_asynchronous=True,
     donates=True,
     widen=WIDEN,
 )
@@ -154,21 +156,18 @@ def _constructor_for(tensor: _core.Tensor, device: Device | None) -> Constructor
     )
 
 
-@lru_cache(maxsize=256)
-def _gatherer(shape: Shape, steps: Shape, start: int) -> Any:
-    def gather(flat: Any) -> Any:
-        positions = (jax.lax.broadcasted_iota("int32", shape, axis) for axis in range(len(shape)))
-        index = sum(map(jnp.multiply, positions, steps), jnp.int32(start))
-        return flat.at[index].get(mode="promise_in_bounds")
+def _hold(array: Any) -> Any:
+    """JAX does not donate a buffer of which there is an export."""
+    array._strideway_hold = reading.second_handle()(array).__dlpack__()
+    return array
 
-    return jax.jit(gather)
+
+def _held_constructor_for(tensor: _core.Tensor, device: Device | None) -> Constructor:
+    constructor = _constructor_for(tensor, device)
+    return partial(_core.call_getter, (constructor, _hold)) if tensor.ptr else constructor
 
 
 class JaxCuda(CudaBackend):
-    name = "jax"
-    namespace = jnp
-    compiles = True
-
     def __init__(self, result_reader: _core.Reader | None) -> None:
         self._result_reader = result_reader
         self.current_stream = cache(lambda number: _stream_on(gpu_numbered(number)))
@@ -190,6 +189,9 @@ class JaxCuda(CudaBackend):
             ),
         )
 
+    def undonatable(self, exporter: Exporter) -> Exporter:
+        return exporter._replace(constructor_for=_held_constructor_for)
+
     def has_device(self, number: int) -> bool:
         return number in gpus()  # a process of a cluster may have only one
 
@@ -200,30 +202,3 @@ class JaxCuda(CudaBackend):
     def allocate(self, nbytes: int, number: int) -> Any:
         with jax.ensure_compile_time_eval(), jax.default_device(gpu_numbered(number)):
             return jnp.zeros((-(-nbytes // 256), 256), "uint8")
-
-    def _holds(self, dtype: DType) -> bool:
-        limits = self.capabilities(jax.config.jax_enable_x64)
-        return dtype.name in limits.dtypes - limits.copied_dtypes - set(limits.narrowed)
-
-    def can_copy(self, view: StridedView, dtype: DType) -> bool:
-        if view.marks or not (self._holds(view.dtype) and self._holds(dtype)):
-            return False
-        if dtype == view.dtype:
-            return max(view.nbytes, view.span().nbytes + 256) // dtype.size < 2**31
-        is_aligned = view.address % self.capabilities(0).alignment == 0
-        return view.is_row_major and is_aligned and casts_faithfully(view.dtype, dtype)
-
-    def copy(self, view: StridedView, dtype: DType) -> Any:
-        with jax.ensure_compile_time_eval():
-            if dtype != view.dtype:
-                return self.array_over(view).astype(numpy_adapter.DESCRIPTORS[dtype.name])
-            # It cannot take the layout, so it takes all the memory and picks from it. Allocations
-            # are aligned, so the few bytes before the first element are there to be read.
-            flat = view.span(dtype, self.capabilities(0).alignment)
-            steps = tuple(stride // dtype.size for stride in view.strides)
-            start = (view.address - flat.address) // dtype.size
-            return _gatherer(view.shape, steps, start)(self.array_over(flat))
-
-    def extremes(self, view: StridedView) -> Any:
-        with jax.ensure_compile_time_eval():
-            return super().extremes(view)

@@ -89,3 +89,18 @@ def single_device_of(sharding: Any) -> Device | None:
     (only,) = sharding.device_set
     device = device_from(only)
     return device if not device or is_plain(sharding) else device._replace(sharding=sharding)
+
+
+def device_of_abstract(sharding: Any) -> Device | None:
+    """Where an array with this sharding goes. An abstract mesh stands for the one that is set."""
+    mesh: Any = getattr(sharding, "mesh", None)
+    if type(mesh).__name__ == "AbstractMesh":
+        concrete = getattr(jax.sharding, "get_mesh", lambda: None)()
+        if mesh.empty:
+            sharding = None
+        elif concrete is not None and concrete.axis_names == mesh.axis_names:
+            sharding = jax.sharding.NamedSharding(concrete, sharding.spec)
+    if sharding is not None:
+        return device_from(sharding)
+    default = device_from(default_device())
+    return default and default._replace(committed=False)

@@ -136,6 +136,7 @@ def _measured_capabilities() -> Capabilities:
         # DLPack would take a permuted layout, which many operations then misread or reject.
         copied_layouts=Trait.STRIDED,
         is_immutable=True,
+        is_asynchronous=True,
         widen=WIDEN,
     )
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -23,6 +25,18 @@ def key_data(x: Any) -> tuple[Any, str]:
     # Old versions give an object, whose text is a short tag that `wrap_key_data` does not take.
     name = implementation if isinstance(implementation, str) else implementation._impl.name
     return jax.random.key_data(x), name
+
+
+def describe(x: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """For a key that may be abstract: its data's shape and dtype, and what makes a key of such."""
+    implementations = []
+
+    def data_of(key: Any) -> Any:
+        implementations.append(jax.random.key_impl(key))
+        return jax.random.key_data(key)
+
+    data = jax.eval_shape(data_of, jax.ShapeDtypeStruct(x.shape, x.dtype))
+    return data, partial(jax.random.wrap_key_data, impl=implementations[0])
 
 
 def wrap_key(data: Any, implementation: str) -> Any:

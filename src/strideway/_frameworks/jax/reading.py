@@ -45,9 +45,7 @@ def _spec(x: Any) -> _core.ReadSpec | None:
     if dtype.is_standard:
         return _core.ReadSpec(_core.Protocol.BUFFER)
     export = _private_export(dtype.name)
-    return (
-        _core.ReadSpec(_core.Protocol.CAPSULE, via=(_second_handle(), export)) if export else None
-    )
+    return _core.ReadSpec(_core.Protocol.CAPSULE, via=(second_handle(), export)) if export else None
 
 
 def _gpu_spec(device: Any, memory_kind: str | None, name: str) -> _core.ReadSpec | None:
@@ -55,10 +53,10 @@ def _gpu_spec(device: Any, memory_kind: str | None, name: str) -> _core.ReadSpec
     if not is_cuda or not (export := _private_export(name)):
         return None
     gpu = OnGpu(device.local_hardware_id, export=export)
-    return _core.ReadSpec(_core.Protocol.CAPSULE, via=_second_handle(), gpu=gpu)
+    return _core.ReadSpec(_core.Protocol.CAPSULE, via=second_handle(), gpu=gpu)
 
 
-def _second_handle() -> Any:
+def second_handle() -> Any:
     """`__dlpack__` exports this. From 0.12, deleting an array that was itself exported aborts."""
     return import_module("jax._src.array").ArrayImpl._fully_replicated_shard
 
@@ -73,7 +71,7 @@ def _private_export(name: str) -> Callable[[Any], object] | None:
         with jax.ensure_compile_time_eval():
             values = np.ones((2, 3), numpy_adapter.DESCRIPTORS[name])
             sample = jax.device_put(values, jax.local_devices(backend="cpu")[0])
-        tensor = _core.read_capsule(export(_second_handle()(sample)), sample)
+        tensor = _core.read_capsule(export(second_handle()(sample)), sample)
         seen = tensor.ptr, tensor.shape, tensor.strides, tensor.dtype
         expected = sample.unsafe_buffer_pointer(), values.shape, values.strides, name
         if seen == expected and not sample.is_deleted():

@@ -42,9 +42,7 @@ def read(x: Any) -> _core.Tensor:
     ]
     marks = Mark.NONE if x.is_fully_addressable else Mark.DISTRIBUTED
     mesh_layout = partial(_mesh_layout_of, x.sharding)
-    return read_shards(
-        replicas, x.shape, marks, mesh_layout, lambda: jax.device_put(x, shards[0].device)
-    )
+    return read_shards(replicas, x.shape, marks, mesh_layout)
 
 
 @lru_cache(maxsize=256)

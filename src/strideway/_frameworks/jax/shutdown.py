@@ -7,12 +7,11 @@ crashes or hangs. So the caches that hold such objects for the CPU are cleared b
 
 from __future__ import annotations
 
-import jax
-
 from ... import _core
 from ..._adapter.adapter import Adapter
 from ..._process.shutdown import at_exit
 from ..._process.signals import tolerating
+from . import queued
 
 
 def install() -> None:
@@ -26,6 +25,5 @@ def _wait_for_results() -> None:
     with tolerating(Exception):  # a private entry point can change in any way
         from jax._src.xla_bridge import backends_are_initialized
 
-        for array in jax.live_arrays("cpu") if backends_are_initialized() else ():
-            with tolerating(RuntimeError):  # it failed, or was deleted, and nobody asked for it
-                array.block_until_ready()
+        if backends_are_initialized():
+            queued.wait_for_results("cpu")

@@ -9,18 +9,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
 from ... import _core
-from ..._adapter.adapter import Adapter, require_version
+from ..._adapter.adapter import Adapter, Like, require_version
 from ..._adapter.backend import NOWHERE, Backend
 from ..._adapter.memo import Getter
+from ..._errors import refusal, unexchangeable
 from ..._model.devices import CUDA, HOST, METAL, ONEAPI, ROCM, SEVERAL, Device, plain_kind
 from ..._model.facts import WantedDType
-from . import host
+from . import host, storages
 
 if TYPE_CHECKING:
     from ..._adapter.sharding import Sharding
@@ -40,6 +42,7 @@ class Torch(Adapter):
     title = "PyTorch"
     is_array_library = True
     shards = True
+    modules = (torch.nn.Module,)
 
     def reader(self, cls: Any) -> _core.Reader | None:
         if not issubclass(cls, torch.Tensor):
@@ -55,7 +58,7 @@ class Torch(Adapter):
         return _core.Reader(
             self,
             host.READ_SPEC if is_plain else None,
-            storage=host.STORAGE,
+            storage=storages.STORAGE,
             fallback=host.read_plain,
             look=host.look_at,
             tagged=True,
@@ -77,9 +80,43 @@ class Torch(Adapter):
 
         return PassThrough(from_dlpack, self.backend(HOST).capabilities)
 
-    def note_write(self, x: Any) -> None:
-        # So that a backward pass which saved the old values raises.
-        torch.autograd.graph.increment_version(x)
+    def note_writes(self, tensors: list[Any]) -> None:
+        # So that a backward pass which saved the old values raises, and no cast of them is reused.
+        torch.autograd.graph.increment_version(tensors)
+        torch.clear_autocast_cache()
+
+    def check_may_detach(self) -> None:
+        if torch.is_grad_enabled():
+            message = "the items require a gradient, which would not flow through the batch"
+            raise refusal("autograd", message, "torch.stack(items)  # or detach them")
+
+    def module_loader(self, module: Any) -> Any:
+        from .modules import ModuleLoader
+
+        return ModuleLoader(module)
+
+    def describe(self, x: Any) -> Like | None:
+        if not isinstance(x, torch.Tensor):
+            return None
+        if not (dtype := self.dtype_from(x.dtype)) or x.layout is not torch.strided:
+            raise unexchangeable(
+                f"{x.dtype} with the layout {x.layout}", "put a dense tensor there"
+            )
+        device = self.device_of(x)
+        if device and device.kind == "meta":
+            device = Device("cpu")
+        finish: Any = None
+        if isinstance(x, torch.nn.Parameter):
+            finish = partial(torch.nn.Parameter, requires_grad=x.requires_grad)
+        elif x.requires_grad:
+            finish = torch.Tensor.requires_grad_
+        is_plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.numel()
+        place = (
+            (x.untyped_storage(), x.storage_offset(), x.shape, x.stride(), x.dtype)
+            if is_plain
+            else id(x)
+        )
+        return Like(tuple(x.shape), dtype, device, finish, place)
 
     def dtype_from(self, spelled: Any) -> WantedDType | None:
         dtype = getattr(torch, spelled, None) if isinstance(spelled, str) else spelled

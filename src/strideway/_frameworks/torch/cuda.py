@@ -10,12 +10,11 @@ import torch
 from ... import _core
 from ..._adapter import dlpack
 from ..._adapter.backend import Backend, Exporter
-from ..._adapter.gpu import ORDERED, CudaBackend, StreamRecorder, casts_faithfully
+from ..._adapter.gpu import CudaBackend, StreamRecorder
 from ..._core import Protocol
 from ..._model.devices import AnyStream
 from ..._model.dtypes import DType
-from ..._model.facts import Capabilities, Element, Mark
-from ..._model.views import StridedView
+from ..._model.facts import Capabilities, Element
 
 
 def _current_stream(number: int) -> AnyStream:
@@ -38,9 +37,6 @@ def _record_stream(streams: dict[tuple[int, int], Any], x: Any, number: int, han
 
 
 class TorchCuda(CudaBackend):
-    name = "torch"
-    namespace = torch
-
     def __init__(self, host: Backend) -> None:
         self._host = host
         api = dlpack.exchange_api(torch.Tensor)
@@ -66,29 +62,3 @@ class TorchCuda(CudaBackend):
 
     def allocate(self, nbytes: int, number: int) -> Any:
         return torch.empty(nbytes, dtype=torch.uint8, device=torch.device("cuda", number))
-
-    def can_copy(self, view: StridedView, dtype: DType) -> bool:
-        return (
-            {view.dtype.name, dtype.name} <= self.capabilities(0).dtypes
-            and casts_faithfully(view.dtype, dtype)
-            and view.is_item_aligned
-            and (not view.reversed_axes or view.dtype.name in ORDERED)  # what flip takes
-        )
-
-    def copy(self, view: StridedView, dtype: DType) -> Any:
-        y = x = self.array_over(view.forwards())
-        if view.reversed_axes:
-            y = y.flip(view.reversed_axes)
-        if Mark.NEGATED in view.marks:
-            y = y.neg()
-        if Mark.CONJUGATED in view.marks:
-            y = y.conj()
-        if y is not x and y.is_contiguous() and not y.is_conj() and dtype == view.dtype:
-            return y
-        return torch.empty(x.shape, dtype=getattr(torch, dtype.name), device=x.device).copy_(y)
-
-    def can_assign(self, destination: StridedView, source: StridedView) -> bool:
-        return not source.reversed_axes
-
-    def assign(self, destination: StridedView, source: StridedView) -> None:
-        self.array_over(destination).copy_(self.array_over(source))

@@ -14,7 +14,7 @@ from torch.utils.dlpack import from_dlpack
 from ... import _core
 from ..._adapter import dlpack
 from ..._adapter.backend import Backend, Exporter
-from ..._adapter.guards import Guard, Storage, only
+from ..._adapter.guards import Guard, only
 from ..._adapter.masks import refuse_masked
 from ..._core import Protocol
 from ..._errors import ConversionError, refusal, type_name, unexchangeable
@@ -32,12 +32,10 @@ DTYPES = {
     if hasattr(torch, dtype.name) and dtype.name not in ("int4", "uint4")
 }
 EXCHANGE_API = dlpack.exchange_api(torch.Tensor)
-STORAGE = Storage(
-    torch.Tensor.untyped_storage, torch.UntypedStorage.data_ptr, torch.UntypedStorage.nbytes
-)
 _FX = getattr(sys.modules.get("torch.fx._symbolic_trace"), "__dict__", {})
 _GUARDS = (
-    Guard(torch.Tensor.grad_fn, None),
+    Guard(torch.Tensor.requires_grad, False, marks=Mark.REQUIRES_GRAD),
+    Guard(torch.Tensor.grad_fn, None, needs=Mark.REQUIRES_GRAD),
     Guard(torch.Tensor.is_neg, False),
     Guard(
         torch.Tensor.is_conj, False, dtypes=only([each for each in dtypes.ALL if each.kind == "c"])
@@ -77,7 +75,7 @@ def _check_dense(x: Any) -> None:
 
 
 def marks_of(x: Any, dtype: DType) -> int:
-    marks = 0
+    marks = Mark.REQUIRES_GRAD if x.requires_grad else Mark.NONE
     if x.is_neg():
         if dtype.kind == "b" or (dtype.kind == "f" and dtype.size == 1):
             raise unexchangeable(f"{x.dtype} with a lazy negation", "x = x.float()")
@@ -205,6 +203,7 @@ def read_overridden(x: Any) -> object:
 class TorchHost(Backend):
     def __init__(self, result_reader: _core.Reader | None) -> None:
         self._result_reader = result_reader
+        self.empty_batch = workers.empty_batch
 
     def capabilities(self, setting: int) -> Capabilities:
         return Capabilities(
@@ -214,12 +213,6 @@ class TorchHost(Backend):
             takes_loose_booleans=True,
             storage_dtypes=frozenset({"uint16", "uint32", "uint64"}),
         )
-
-    def prefers_own_memory(self) -> bool:
-        return workers.sends_batches()
-
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        return workers.shared_tensor(shape, dtype)
 
     def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         reader = self._result_reader

@@ -72,7 +72,8 @@ def read(x: Any) -> _core.Tensor:
     with torch.no_grad():
         local = x.to_local()
         local = (local.wait() if hasattr(local, "wait") else local).detach()  # after a collective
-    view = StridedView.of(read_plain(local))
+    is_plain = not (local.is_neg() or local.is_conj())
+    view = StridedView.of(_core.view(local) if is_plain else read_plain(local))  # which pins it
     view = view._replace(marks=Mark(marks_of(local, view.dtype)))
     return read_shards([Piece(start, view, own=local)], shape, marks, lambda: mesh_layout)
 

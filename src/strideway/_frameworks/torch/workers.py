@@ -19,8 +19,8 @@ from ..._model.views import Shape
 from ..._process.signals import tolerating
 
 
-def sends_batches() -> bool:
-    return get_worker_info() is not None and _can_share()
+def empty_batch(shape: Shape, dtype: DType) -> Any:
+    return shared_tensor(shape, dtype) if get_worker_info() is not None and _can_share() else None
 
 
 def shared_tensor(shape: Shape, dtype: DType) -> Any:

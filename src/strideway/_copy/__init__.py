@@ -1,1 +1,0 @@
-"""Carries out the copies that one call of the engine cannot make."""
