@@ -19,7 +19,7 @@ JAX_TESTS := $(patsubst %,tests/%,frameworks conformance/test_kit_frameworks.py 
 	inspect fill tensor checkpoints transport/test_pickling.py)
 # `make test` runs the property tests at full length; the other environments run a part.
 FEWER_EXAMPLES := STRIDEWAY_EXAMPLES=$(or $(STRIDEWAY_EXAMPLES),20)
-NATIVE_TESTS := tests/core tests/tensor tests/convert tests/inspect tests/memory tests/copy tests/fill \
+NATIVE_TESTS := tests/core tests/tensor tests/convert tests/inspect tests/memory tests/copy tests/fill tests/weight_map \
 	$(patsubst %,tests/frameworks/test_%.py,numpy torch jax warp reported_faults) \
 	tests/transport/test_pickling.py \
 	tests/conformance/test_kit_builder.py --ignore tests/copy/cuda/test_cuda_adapters.py \
@@ -96,9 +96,10 @@ test-free-threaded: .venvs/free-threaded/built
 # The examples that download a model.
 models: .venvs/test/built
 	.venvs/test/bin/python examples/vit_to_jax.py
+	.venvs/test/bin/python examples/gpt2_round_trip.py
 	.venvs/test/bin/python examples/tied_weights.py
 	.venvs/test/bin/python examples/vit_gradient_in_jax.py
-	.venvs/test/bin/python tools/check_examples.py --download docs/checkpoints.md
+	.venvs/test/bin/python tools/check_examples.py --download docs/checkpoints.md docs/guides/port.md
 
 bench: .venvs/bench/built .venvs/wide/built
 	.venvs/wide/bin/python benchmarks/matrix.py
@@ -110,7 +111,9 @@ bench: .venvs/bench/built .venvs/wide/built
 	.venvs/bench/bin/python benchmarks/jobs.py
 	.venvs/bench/bin/python benchmarks/processes.py
 	.venvs/bench/bin/python benchmarks/shards.py
+	.venvs/bench/bin/python benchmarks/vit.py
 	.venvs/bench/bin/python benchmarks/checkpoints.py
+	.venvs/bench/bin/python benchmarks/weight_maps.py
 
 # Rewrites docs/api.md from the docstrings, and builds the site in build/site.
 docs: .venvs/docs/built

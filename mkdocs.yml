@@ -45,7 +45,7 @@ nav:
       - sharing.md
       - migrating.md
   - Guides:
-      - guides/weights.md
+      - guides/port.md
       - guides/batches.md
       - guides/checkpoint.md
       - guides/training.md
@@ -55,6 +55,7 @@ nav:
       - converting.md
       - trees.md
       - filling.md
+      - weight-maps.md
       - avoiding-copies.md
       - checkpoints.md
       - gradients.md

@@ -19,11 +19,9 @@ import safetensors.numpy
 from huggingface_hub import hf_hub_download
 from race import print_table
 from transformers import ViTConfig
+from vit import MODEL, anonymous_bytes, return_free_memory, vit
 
 import strideway as sw
-
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-from vit_to_jax import MODEL, anonymous_bytes, return_free_memory, vit
 
 ROUNDS = 5
 

@@ -90,6 +90,6 @@ def test_the_docs_explain_every_code():
         *wording._REASONS,
         *wording._HAZARDS,
     }
-    pages = ["errors", "trees", "filling", "checkpoints"]
+    pages = ["errors", "trees", "filling", "checkpoints", "weight-maps"]
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     assert len(codes) > 100 and sorted(code for code in codes if f"`{code}`" not in text) == []

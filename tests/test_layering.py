@@ -16,7 +16,7 @@ ORDER = [
     "_core", "_process",
     "_errors", "_tables", "_config", "_model", "_plan", "_report", "_tensor",
     "_adapter", "_frameworks", "_cuda", "_convert", "_tree", "_inspect", "_hooks",
-    "_memory", "_fill", "_checkpoints", "_autograd", "transport",
+    "_memory", "_fill", "_weight_map", "_checkpoints", "_autograd", "transport",
     "__init__", "conformance", "_cli", "__main__",
 ]  # fmt: skip
 # These work with the frameworks themselves, and nothing that converts depends on them.

@@ -39,6 +39,7 @@ MEMBERS = {
     "Plan": "action hazards nbytes reasons",
     "Report": "copied_bytes get items keys shared_bytes skipped values",
     "Tensor": "device dtype nbytes ptr readonly shape strides",
+    "WeightMap": "inverse",
     "aligned": "enable",
     "config": "cache_bytes cpu_align threads",
     "watch": "copied_bytes",

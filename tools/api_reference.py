@@ -37,6 +37,7 @@ from strideway.conformance import CHECKS, Producer, parametrize, run
 SECTIONS = [
     ("Converting", "converting.md", "convert view Tensor may_share_memory synchronize"),
     ("Filling and stacking", "filling.md", "copy_into stack"),
+    ("Weight maps", "weight-maps.md", "WeightMap"),
     ("Finding copies", "avoiding-copies.md", "explain Plan Report watch"),
     ("Allocating", "avoiding-copies.md", "empty zeros aligned config"),
     ("Checkpoints", "checkpoints.md", "load save"),
@@ -55,7 +56,12 @@ SECTIONS = [
         "conformance.Result",
     ),
 ]
-CONSTRUCTED = ("aligned", "watch", "conformance.Producer")  # the classes that users call
+CONSTRUCTED = (
+    "WeightMap",
+    "aligned",
+    "watch",
+    "conformance.Producer",
+)  # the classes that users call
 FIELD = re.compile(r"^(\w+) {2,}(.*(?:\n +.*)*)", re.MULTILINE)  # a name, a gap and its meaning
 
 

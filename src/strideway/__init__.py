@@ -30,6 +30,7 @@ if _typing.TYPE_CHECKING:
     from ._memory.create import empty, zeros
     from ._memory.synchronize import synchronize
     from ._report import Plan, Report
+    from ._weight_map import WeightMap
 else:
     __getattr__ = _process.lazy_attributes(
         globals(),
@@ -45,6 +46,7 @@ else:
             "_memory.create": ("empty", "zeros"),
             "_memory.synchronize": ("synchronize",),
             "_report": ("Plan", "Report"),
+            "_weight_map": ("WeightMap",),
         },
     )
 
@@ -63,6 +65,7 @@ __all__ = [
     "Report",
     "Tensor",
     "UnconvertedWarning",
+    "WeightMap",
     "aligned",
     "config",
     "convert",

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from functools import partial
 from typing import Any
 
 from ._errors import Reason, printable
-from ._plan.paths import grouped
+from ._plan.paths import grouped, summary_of_paths
 from ._plan.planner import Action
 from ._tables import Table, Tabular, counted, size_text
 
 _MOST_ROWS = 24  # a longer report is grouped by reason
+_MOST_MAPPED_ROWS = 200
 
 
 class Hazard(str):
@@ -46,12 +48,17 @@ class Plan(Tabular):
     """
 
     __module__ = "strideway"
-    __slots__ = ("action", "hazards", "nbytes", "reasons")
+    __slots__ = ("_sources", "action", "hazards", "nbytes", "reasons")
 
     def __init__(
         self, action: Action, reasons: tuple[Reason, ...], hazards: tuple[Hazard, ...], nbytes: int
     ) -> None:
         self.action, self.reasons, self.hazards, self.nbytes = action, reasons, hazards, nbytes
+        self._sources: tuple[str, ...] = ()  # the paths that a WeightMap made the tensor from
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for name, value in {"_sources": (), **state[1]}.items():  # an older pickle has none
+            setattr(self, name, value)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Plan):
@@ -66,7 +73,8 @@ class Plan(Tabular):
         return [*self.reasons, *hazards]
 
     def _table(self) -> Table:
-        return Table(f"{self.action} ({size_text(self.nbytes)})", notes=self._notes())
+        sources = f" from {summary_of_paths(self._sources)}" if self._sources else ""
+        return Table(f"{self.action} ({size_text(self.nbytes)}){sources}", notes=self._notes())
 
 
 class Report(Tabular, Mapping[str, Plan]):
@@ -145,13 +153,37 @@ class Report(Tabular, Mapping[str, Plan]):
         for path, plan in self.items():
             for label, message, fix in plan._notes():
                 notes.setdefault((label, fix), Reason(f"{label}, as in {path!r}", message, fix))
-        header, rows = self._by_tensor() if len(self) <= _MOST_ROWS else self._by_reason()
+        header, rows = self._rows()
         left = [each._replace(code=f"left behind, {each.code}") for each in grouped(self._skipped)]
         remarks = [*notes.values(), *left, *self._remarks()]
         return Table(title, header, rows, ("size", "tensors"), remarks)
 
     def _why(self, path: str) -> str:
         return ", ".join(reason.code for reason in self[path].reasons)
+
+    def _rows(self) -> tuple[list[str], list[list[str]]]:
+        if any(plan._sources for plan in self.values()):
+            header, rows = self._by_sources()
+            if len(rows) <= _MOST_MAPPED_ROWS:
+                return header, rows
+        return self._by_tensor() if len(self) <= _MOST_ROWS else self._by_reason()
+
+    def _by_sources(self) -> tuple[list[str], list[list[str]]]:
+        """In a long report, paths that differ only in their numbers share a row."""
+        groups: dict[tuple[str, str, str], list[str]] = {}
+        for path, plan in self.items():
+            family = path if len(self) <= _MOST_ROWS else re.sub(r"\d+", "0", path)
+            groups.setdefault((family, plan.action, self._why(path)), []).append(path)
+        return ["path", "action", "size", "why", "from"], [
+            [
+                summary_of_paths(paths),
+                action,
+                "tied" if all(map(self._is_tied, paths)) else size_text(self._bytes(paths)),
+                why,
+                summary_of_paths([*{each: 0 for path in paths for each in self[path]._sources}]),
+            ]
+            for (_, action, why), paths in groups.items()
+        ]
 
     def _by_tensor(self) -> tuple[list[str], list[list[str]]]:
         return ["path", "action", "size", "why"], [

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .. import _core
 from .._config import config
-from .._errors import CopyRequiredError, refusal
+from .._errors import refusal
 from .._model import dtypes
 from .._model.blocks import Axis, Block, BlockMap, Composite, box, substitute
 from .._model.facts import Access, Mark
 from .._model.pieces import Piece, memory_of, pieces_of
 from .._model.views import StridedView
-from . import arrays
 
 
 def read_pieces(whole: _core.Tensor) -> _core.Tensor:
@@ -66,8 +63,8 @@ def composite_of(whole: _core.Tensor) -> Composite:
 
 
 def read_nested(x: Composite) -> _core.Tensor:
-    """For one whose sources are in pieces too, or must be loaded. It also words the errors."""
-    tensors = list(map(_read_source, x.sources))
+    """For one whose sources are themselves in pieces. It also words the errors."""
+    tensors = list(map(_core.read_raw, x.sources))
     for tensor, shape in zip(tensors, x.block_map.source_shapes, strict=True):
         if tensor.shape != shape:
             message = f"it was mapped from a tensor of shape {shape}, which is now {tensor.shape}"
@@ -95,13 +92,6 @@ def read_nested(x: Composite) -> _core.Tensor:
 
 def _is_in_pieces(tensor: _core.Tensor) -> bool:
     return bool(_core.marks_of(tensor) & Mark.IN_PIECES and tensor.nbytes)
-
-
-def _read_source(x: Any) -> _core.Tensor:
-    try:
-        return _core.read_raw(x)
-    except CopyRequiredError:  # an array that has no memory of its own
-        return arrays.load(x, lambda: lambda: None)
 
 
 def _plain(tensor: _core.Tensor) -> _core.Tensor:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from .. import _core
 from .._convert import shards
 from .._core import Structure
 from .._errors import ConversionError
+from .._model.blocks import Composite
 from .._model.devices import CUDA, AnyStream, Device
 from .._model.facts import WantedDType
 from .._plan.paths import unused_name
@@ -15,6 +16,13 @@ from .._plan.planner import Decision
 from .._report import Plan, Report
 from .findings import Findings, Planned, worded
 from .trial import leave_refusing_nodes
+
+
+class _Mapped(NamedTuple):
+    """The plan of a tensor that a WeightMap made, and the paths of those that it is made of."""
+
+    plan: Planned
+    sources: tuple[str, ...]
 
 
 def explain(
@@ -49,15 +57,16 @@ def explain(
 
 
 def explained(
-    plans: list[Planned | None],
+    found: list[Planned | _Mapped | None],
     structure: Structure,
     tied: list[int],
     target: _core.Target,
     dtype: WantedDType | None,
 ) -> Plan | Report:
-    """`plans` has one for each leaf that is a tensor, and `tied` the leaves that repeat another."""
+    """`found` has a plan for each tensor, and `tied` the leaves that repeat another."""
+    plans = [each.plan if isinstance(each, _Mapped) else each for each in found]
     if structure.is_leaf and plans[0]:
-        return worded(plans[0])
+        return _with_sources(plans[0], False, found[0])
     leave_refusing_nodes(structure, plans, target.adapter)
     by_path: dict[str, Planned] = {}
     tied_leaves, tied_paths = set(tied), set[str]()
@@ -70,9 +79,18 @@ def explained(
             tied_paths.add(path)
         # What is said of a file's tensor depends on the mapping, which may soon be gone.
         is_in_file = not isinstance(plan, Plan) and _core.file_mapping_at(plan.address)
-        by_path[path] = worded(plan, leaf in tied_leaves) if is_in_file and not dtype else plan
+        if (is_in_file and not dtype) or plan is not found[leaf]:
+            plan = _with_sources(plan, leaf in tied_leaves, found[leaf])
+        by_path[path] = plan
     findings = Findings(by_path, tied_paths, dtype)
     return Report(findings, tied_paths, structure.skipped, findings.remarks)
+
+
+def _with_sources(planned: Planned, is_tied: bool, found: object) -> Plan:
+    plan = worded(planned, is_tied)
+    if isinstance(found, _Mapped):
+        plan._sources = found.sources
+    return plan
 
 
 def plan_of_same() -> Plan:
@@ -92,7 +110,17 @@ def completed_plan(
     source: _core.Tensor,
     device: Device | None,
     stream: AnyStream | None,
-) -> Plan | _core.PlannedTensor:
+) -> Planned | _Mapped:
+    plan = _completed(planned, source, device, stream)
+    return _Mapped(plan, x.paths) if isinstance(x, Composite) else plan
+
+
+def _completed(
+    planned: _core.PlannedTensor,
+    source: _core.Tensor,
+    device: Device | None,
+    stream: AnyStream | None,
+) -> Planned:
     decision = planned.decision
     if decision.action == "split":
         return _plan_of_shards(decision, source, device, stream)

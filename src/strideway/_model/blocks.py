@@ -80,6 +80,11 @@ class Composite:
     def __init__(self, block_map: BlockMap, sources: tuple[Any, ...]) -> None:
         self.block_map, self.table, self.sources = block_map, block_map.table, sources
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """What the sources are called, if they came from a tree."""
+        return ()
+
 
 def box(source: int, source_start: Shape, start: Shape, shape: Shape) -> Block:
     """A block whose axes are those of its source, and of the whole."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from math import prod
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -81,3 +82,20 @@ def grouped(skipped: Mapping[str, Reason]) -> list[Reason]:
 def some_of(paths: Sequence[Any], most: int = 3) -> str:
     shown = ", ".join(repr(shortened(x) if isinstance(x, str) else x) for x in paths[:most])
     return shown + (f" and {len(paths) - most:,} more" if len(paths) > most else "")
+
+
+def summary_of_paths(paths: Sequence[str]) -> str:
+    """Paths that differ in a regular way as one, such as `layer.{0..11}.{q|k|v}.weight`."""
+    split = [path.split(".") for path in paths]
+    columns = [list(dict.fromkeys(column)) for column in zip(*split, strict=False)]
+    if len(set(map(len, split))) > 1 or prod(map(len, columns)) != len(paths):
+        return some_of(paths)
+    return shortened(".".join(map(_one_of, columns)))
+
+
+def _one_of(words: list[str]) -> str:
+    if len(words) == 1:
+        return words[0]
+    if words == list(map(str, range(len(words)))):
+        return f"{{0..{words[-1]}}}"
+    return f"{{{'|'.join(words)}}}"
