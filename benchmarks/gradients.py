@@ -6,6 +6,7 @@ missed.
 
 import argparse
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -104,6 +105,49 @@ def torch_in_jax(rounds):
     return ratios["under jit"]["pure_callback"] >= 2  # outside jit, most of the time is JAX's own
 
 
+def by_tape(fn):
+    """Warp in PyTorch as Warp's manual has it: one tape, from the forward pass."""
+    import warp as wp
+
+    class Bridge(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.input = wp.from_torch(x.detach(), dtype=wp.vec2, requires_grad=False)
+            ctx.input.requires_grad = True
+            with wp.Tape() as ctx.tape:
+                ctx.result = fn(ctx.input)
+            return wp.to_torch(ctx.result, requires_grad=False)
+
+        @staticmethod
+        def backward(ctx, cotangent):
+            seed = wp.from_torch(cotangent.contiguous(), dtype=wp.vec2, requires_grad=False)
+            ctx.tape.backward(grads={ctx.result: seed})
+            return wp.to_torch(ctx.input.grad)
+
+    return Bridge.apply
+
+
+def warp_in_torch(rounds, balls):
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    from train_through_simulation import throw_in_warp
+
+    torch.manual_seed(0)
+    targets = torch.rand(balls, 2) * 3 + 1
+    network = torch.nn.Sequential(torch.nn.Linear(2, 32), torch.nn.Tanh(), torch.nn.Linear(32, 2))
+    optimiser = torch.optim.SGD(network.parameters(), lr=0, momentum=0.9)  # so that both agree
+
+    def step(throw):
+        optimiser.zero_grad()
+        (throw(network(targets)) - targets).square().mean().backward()
+        optimiser.step()
+        return network[0].weight.grad
+
+    bridges = {"strideway": throw_in_warp, "wp.Tape": by_tape(throw_in_warp.__wrapped__)}
+    contenders = {name: lambda f=f: step(f) for name, f in bridges.items()}
+    title = f"Warp in PyTorch, a training step through 10 launches of {balls:,} threads"
+    return measure(title, contenders, rounds)["wp.Tape"] >= 0.9
+
+
 def vit(rounds):
     from transformers import ViTForImageClassification
 
@@ -136,7 +180,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="leave out the ViT")
     small = parser.parse_args().small
-    met = [jax_in_torch(100), torch_in_jax(100), small or vit(8)]
+    met = [jax_in_torch(100), torch_in_jax(100), warp_in_torch(100, 64), warp_in_torch(30, 16384)]
+    met.append(small or vit(8))
     print("every target is met" if all(met) else "a target is missed")
     return 0 if all(met) else 1
 

@@ -9,12 +9,15 @@ from support import jax, jnp, torch
 
 class Habit(NamedTuple):
     step: Callable
-    has_second_order: bool = True  # a backward pass that is not linear has none
     refuses: Callable = lambda stack: False
 
 
 def order(stack):
     return sum(name in ("grad", "jvp") for name in stack)
+
+
+def has_second_order(stack):
+    return order(stack) > 1
 
 
 def _common(xp):
@@ -117,10 +120,12 @@ def in_torch():
     return _common(torch) | {
         "hook": Habit(lambda x, w: _hooked(x * w, torch.neg) * x),
         "hook on w": Habit(lambda x, w: _hooked(w, lambda g: g.flip(0)).sin() * x),
-        "clipping hook": Habit(lambda x, w: _hooked(w, lambda g: g.clamp(-0.3, 0.3)) * x, False),
-        "masking hook": Habit(lambda x, w: _hooked(x, torch.relu) * w, False),
+        "clipping hook": Habit(
+            lambda x, w: _hooked(w, lambda g: g.clamp(-0.3, 0.3)) * x, has_second_order
+        ),
+        "masking hook": Habit(lambda x, w: _hooked(x, torch.relu) * w, has_second_order),
         # In PyTorch itself, adding 0 * y to a first derivative changes this one's second.
-        "module hook": Habit(lambda x, w: watched(x * w), False),
+        "module hook": Habit(lambda x, w: watched(x * w), has_second_order),
         "no_grad": Habit(_no_grad),
         "detach": Habit(lambda x, w: x * (x * w).detach() + w),
         "data": Habit(_through_data),
@@ -130,13 +135,65 @@ def in_torch():
         "in place without grad": Habit(_in_place_without_grad),
         "in place on w": Habit(lambda x, w: x * (w * 1).mul_(2).relu_()),
         "custom reversal": Habit(lambda x, w: reverse(x * w) * x),
-        "custom clip": Habit(lambda x, w: clip(w) * x, False),
+        "custom clip": Habit(lambda x, w: clip(w) * x, has_second_order),
         "custom, old style": Habit(lambda x, w: OldStyle.apply(x) * w),
-        "once differentiable": Habit(lambda x, w: once(x) + w * x, refuses=lambda s: order(s) > 1),
+        "once differentiable": Habit(lambda x, w: once(x) + w * x, has_second_order),
         "inner gradient": Habit(_force),
         "caught exception": Habit(_caught),
         "checkpoint": Habit(lambda x, w: checkpoint(torch.sin, x * w, use_reentrant=False)),
     }
+
+
+def stateful_modules():
+    """New ones, each from `(x, w)` to a new `x`, with the same weights on every call."""
+    nn = torch.nn
+
+    class Average(nn.Module):
+        """It reads its buffer, and replaces it with another tensor."""
+
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mean", torch.zeros(3))
+
+        def forward(self, x):
+            self.mean = 0.5 * self.mean + 0.5 * x.detach()
+            return (x - self.mean).sin()
+
+    class Schedule(nn.Module):
+        """It counts in Python, and only its gradient shows the count."""
+
+        steps = 0
+
+        def forward(self, x):
+            self.steps += 1
+            return x.detach() + (x - x.detach()) / self.steps
+
+    class Codebook(nn.Module):
+        """It writes to a parameter behind autograd's back."""
+
+        def __init__(self):
+            super().__init__()
+            self.code = nn.Parameter(torch.ones(3))
+
+        def forward(self, x):
+            self.code.data.mul_(0.9)
+            return x * self.code.clone()
+
+    class Noise(nn.Module):
+        def forward(self, x):
+            return x * torch.rand(3) + torch.randn_like(x)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return {
+            "batch norm": nn.Sequential(nn.Unflatten(0, (3, 1)), nn.BatchNorm1d(1), nn.Flatten(0)),
+            "spectral norm": nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3)),
+            "dropout": nn.Dropout(0.3),
+            "noise": Noise(),
+            "average": Average(),
+            "schedule": Schedule(),
+            "codebook": Codebook(),
+        }
 
 
 def _custom_vjp(backward):
@@ -161,7 +218,7 @@ def in_jax():
         "frozen": Habit(lambda x, w: jnp.tanh(frozen @ x) * w),
         "update": Habit(lambda x, w: (x * w).at[0].multiply(x[1], unique_indices=True)),
         "custom reversal": Habit(lambda x, w: reverse(x * w) * x, refuses=has_jvp),
-        "custom clip": Habit(lambda x, w: clip(w) * x, False, has_jvp),
+        "custom clip": Habit(lambda x, w: clip(w) * x, lambda s: has_jvp(s) or has_second_order(s)),
         "custom jvp": Habit(lambda x, w: rounded(x) * w + x),
         "inner gradient": Habit(force),
         "checkpoint": Habit(lambda x, w: remat(x * w)),

@@ -60,6 +60,12 @@ class Jax(Framework):
     def jit(self, f, _):
         return jax.jit(f)
 
+    def checkpoint(self, f, _):
+        return jax.checkpoint(lambda *xs: f(*xs))
+
+    def scan(self, f, _):
+        return lambda x, w: jax.lax.map(lambda row: f(row, w), x)
+
 
 class Torch(Framework):
     def __init__(self):
@@ -73,6 +79,11 @@ class Torch(Framework):
 class ByRows:
     def jit(self, f, _):
         return f
+
+    checkpoint = jit
+
+    def scan(self, f, transform):
+        return self.vmap(f, transform._replace(axes=(0, None)))
 
     def vmap(self, f, transform):
         def row(xs, index):
@@ -124,13 +135,19 @@ def draw_program(seed, known):
         Transform(name, draw.randrange(2), draw.choice([(0, None), (0, None), (None, 0), (0, 0)]))
         for name in draw.choices(names, k=draw.choice([1, 2, 2, 3, 3, 3]))
     ]
-    is_first_order = habits.order([each.name for each in stack]) < 2
-    allowed = [name for name, habit in known.items() if habit.has_second_order or is_first_order]
-    steps = draw.choices(allowed, k=draw.choice([1, 1, 2, 3]))
-    depths = [sum(t.name == "vmap" and t.axes[i] == 0 for t in stack) for i in range(2)]
+    steps = draw.choices(list(known), k=draw.choice([1, 1, 2, 3]))
+    return steps, stack, draw_inputs(seed, stack)
+
+
+def draw_inputs(seed, stack):
+    maps = [each.axes for each in stack if each.name in ("vmap", "scan")]
+    depths = [sum(axes[index] == 0 for axes in maps) for index in range(2)]
     numbers = np.random.default_rng(seed)
-    inputs = [numbers.uniform(-1, 1, (*[ROWS] * depth, 3)).astype("float32") for depth in depths]
-    return steps, stack, inputs
+    return [numbers.uniform(-1, 1, (*[ROWS] * depth, 3)).astype("float32") for depth in depths]
+
+
+def assert_close(got, expected):
+    np.testing.assert_allclose(got, expected, atol=1e-3 * max(1, np.abs(expected).max()))
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
@@ -162,5 +179,31 @@ def test_a_random_program_is_right_or_raises(seed):
         return
     f = reference.transformed(lambda x, w: fn(x * 1, w * 1)["y"], stack)
     expected = f(*map(reference.tensor, inputs))
-    expected = values(expected.detach() if inner == "torch" else expected)
-    np.testing.assert_allclose(got, expected, atol=1e-3 * max(1, np.abs(expected).max()))
+    assert_close(got, values(expected.detach() if inner == "torch" else expected))
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS // 2))
+def test_a_random_program_leaves_modules_and_the_generator_as_pytorch_would(seed):
+    draw = random.Random(seed)
+    names = draw.choices(["grad", "grad", "jvp", "jit", "scan", "checkpoint", "vmap"], k=3)
+    # A vmap of a scan takes the steps in turn, where a loop would take the rows in turn.
+    loops = iter(sorted([name for name in names if name in ("scan", "vmap")], reverse=True))
+    names = [next(loops) if name in ("scan", "vmap") else name for name in names]
+    stack = [Transform(name, draw.randrange(2), (0, None)) for name in names]
+    chosen, inputs = draw.sample(list(habits.stateful_modules()), 2), draw_inputs(seed, stack)
+    print(f"{chosen} under {stack}")
+
+    def outcome(framework, bridge):
+        modules = torch.nn.Sequential(*map(habits.stateful_modules().get, chosen))
+        f = framework.transformed(bridge(lambda x, w: modules(x * w) * w), stack)
+        torch.manual_seed(seed)
+        results = [f(*map(framework.tensor, inputs)) for _ in range(2)]
+        results = [x.detach() if isinstance(x, torch.Tensor) else x for x in results]
+        counts = [np.array(getattr(each, "steps", 0)) for each in modules]
+        return [*results, *modules.state_dict().values(), *counts], torch.get_rng_state()
+
+    got, generator = outcome(Jax(), sw.wrap(inner="torch", outer="jax"))
+    expected, expected_generator = outcome(TorchByRows(), lambda fn: fn)
+    for ours, theirs in zip(got, expected, strict=True):
+        assert_close(values(ours), values(theirs))
+    assert torch.equal(generator, expected_generator)

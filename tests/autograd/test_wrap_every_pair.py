@@ -432,10 +432,13 @@ class TestWatch:
         assert "wrap-input" in str(copies) and "wrap-callback" in str(copies)
 
     @needs("torch", "warp")
-    def test_saved_results_and_warps_inputs(self):
-        f, x = sw.wrap(module("warp").clone, inner="warp", outer="torch"), torch.ones(16)
-        sizes = self.listed(lambda: f(x.requires_grad_()).backward(x))
-        assert sizes["wrap-saved"] == sizes["wrap-input"] == 64
+    def test_the_buffers_of_a_warp_function(self):
+        import warp_kernels
+
+        wp, x = module("warp"), torch.ones(16, requires_grad=True)
+        buffer = wp.zeros(16, dtype=float)
+        square = lambda x: wp.launch(warp_kernels.multiply, 16, [x, x, buffer]) or buffer  # noqa: E731
+        assert self.listed(lambda: sw.wrap(square, inner="warp")(x))["wrap-saved"] == 64
 
     @needs("torch", "jax")
     def test_a_numpy_array_that_jax_closes_over(self):

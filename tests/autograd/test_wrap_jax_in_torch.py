@@ -261,10 +261,26 @@ def test_a_pullback_may_outlive_its_transform_but_not_its_input(wrapped_layer):
 def test_the_public_route_serves_where_a_private_question_has_gone(monkeypatch, wrapped_layer):
     from strideway._autograd.outer import torch_modes
 
-    monkeypatch.setattr(torch_modes, "_is_in_torch_func", torch_modes._private("_C._gone", True))
+    monkeypatch.setattr(torch_modes, "is_in_torch_func", torch_modes._private("_C._gone", True))
     x, w = random(2, 3), random(3, 2)
     assert not torch_modes.is_ordinary([x, w])
     close(*[torch.autograd.grad(f(x, w).sum(), x) for f in (wrapped_layer, layer(torch))])
+
+
+def test_a_sparse_gradient():
+    table = torch.ones(3, 1, requires_grad=True)
+    index = torch.tensor([0, 0, 2])
+    torch.nn.functional.embedding(index, wrap(lambda w: w * 2)(table), sparse=True).sum().backward()
+    assert table.grad.ravel().tolist() == [4, 0, 2]
+
+
+def test_a_second_order_through_a_rule_that_clips_raises():
+    clipping, linear = (wrap(habits.in_jax()[f"custom {x}"].step) for x in ("clip", "reversal"))
+    x = random(3)
+    second = torch.func.jacrev(torch.func.grad(lambda x, f: f(x, x).sum()))
+    assert second(x, linear).any()
+    with pytest.raises(NotImplementedError, match="no second order"):
+        second(x, clipping)
 
 
 def test_under_checkpointing_and_inference_mode(wrapped_layer):

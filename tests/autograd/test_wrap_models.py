@@ -1,5 +1,6 @@
 """Registered nodes and real models, as arguments, as results, and as the function itself."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -31,15 +32,15 @@ def nnx():
 
 @pytest.fixture
 def scale():
+    traces = []
+
     @jax.tree_util.register_pytree_node_class
     class Scale:
-        traces = 0
-
         def __init__(self, weight, power=1):
             self.weight, self.power = weight, power
 
         def __call__(self, x):
-            Scale.traces += 1
+            traces.append(None)
             return x * self.weight**self.power
 
         def tree_flatten(self):
@@ -49,6 +50,7 @@ def scale():
         def tree_unflatten(cls, power, children):
             return cls(*children, power)
 
+    Scale.traces = traces
     return Scale
 
 
@@ -59,7 +61,7 @@ def test_a_registered_node_gets_gradients_and_comes_back_as_one(scale):
         result = f([scale(weight, power)], torch.ones(2))
         assert (type(result), result.power) == (scale, 5)
         same(torch.autograd.grad(result.weight.sum(), weight)[0], [slope] * 2)
-    assert scale.traces == 2
+    assert len(scale.traces) == 2
 
 
 def test_a_registered_node_under_jax(scale):
@@ -139,7 +141,7 @@ def test_a_model_is_called_with_its_present_weights_and_compiled_once(scale, arr
     model.weight = array([3.0, 3.0])
     same(f(x), [3, 3])
     same(torch.autograd.grad(earlier.sum(), x)[0], [2, 2])
-    assert scale.traces == 1
+    assert len(scale.traces) == 1
     model.power = 2
     same(f(x), [9, 9])
 
@@ -184,3 +186,92 @@ def test_a_compiled_graph_follows_the_weights_too(scale):
     model.weight = x
     compiled = torch.compile(lambda y: f(y * 2).sum(), backend="aot_eager")
     same(torch.autograd.grad(compiled(torch.ones(2)), x)[0], [2, 2])
+
+
+_GLOBAL = None
+
+
+class _Trainer:
+    def __init__(self, model):
+        self.model, self.losses = model, []
+
+    def predict(self, x):
+        return self.forward(x) + 1
+
+    def forward(self, x):
+        return self.model(x)
+
+
+def _by_a_global(model):
+    global _GLOBAL
+    _GLOBAL = model
+    return lambda x: _GLOBAL(x) + 1
+
+
+@pytest.mark.parametrize(
+    "close_over",
+    [
+        lambda model: lambda x: model(x) + 1,
+        lambda model: functools.partial(lambda models, x: models["a"](x) + 1, {"a": model}),
+        lambda model: _Trainer(model).predict,
+        _by_a_global,
+    ],
+    ids=["cell", "partial", "attribute", "global"],
+)
+def test_a_function_follows_the_model_that_it_closes_over(scale, close_over):
+    model, x = scale(jnp.full(2, 2.0)), torch.ones(2, requires_grad=True)
+    f = wrap(close_over(model))
+    earlier = f(x)
+    model.weight = jnp.full(2, 3.0)
+    same(f(x), [4, 4])
+    same(torch.autograd.grad(earlier.sum(), x)[0], [2, 2])
+    assert len(scale.traces) == 1
+    model.power = 2
+    same(f(x), [10, 10])
+
+
+def test_and_its_numbers_and_numpy_arrays():
+    factor, table, scalar = 1.0, np.ones(2, "float32"), jnp.float32(1)
+    f, x = wrap(lambda x: x * factor * (table * 2) * float(scalar)), torch.ones(2)
+    same(f(x), [2, 2])
+    factor = 3.0
+    same(f(x), [6, 6])
+    table[0] = 2
+    same(f(x), [12, 6])
+    scalar = jnp.float32(2)
+    same(f(x), [24, 12])
+
+
+def test_what_the_function_does_not_name_costs_no_new_trace(scale):
+    trainer = _Trainer(scale(jnp.ones(2)))
+    f = wrap(trainer.predict)
+    for step in range(3):
+        trainer.losses.append(f(torch.ones(2)) * step)
+    assert len(scale.traces) == 1
+
+
+def test_an_nnx_model_in_a_closure(nnx):
+    model = nnx.Linear(2, 1, use_bias=False, rngs=nnx.Rngs(0))
+    f = wrap(lambda x: model(x) + 1)
+    for weight in (1.0, 5.0):
+        model.kernel[...] = jnp.full((2, 1), weight)
+        same(f(torch.ones(2)), [2 * weight + 1])
+
+
+def test_a_change_to_what_the_function_closes_over_raises():
+    state = {"key": jax.random.key(0)}
+
+    def noisy(x):
+        state["key"], key = jax.random.split(state["key"])
+        return x * jax.random.normal(key)
+
+    with pytest.raises(NotImplementedError, match="an array that it closes over"):
+        wrap(noisy)(torch.ones(2))
+
+
+def test_a_change_to_a_model_that_holds_the_callers_tensors_must_be_returned(nnx):
+    norm = sw.convert(nnx.BatchNorm(2, momentum=0.5, rngs=nnx.Rngs(0)), "torch", copy=True)
+    with pytest.raises(NotImplementedError, match="return the model's state"):
+        wrap(norm)(torch.ones(1, 2))
+    _, after = wrap(lambda norm, x: (norm(x), norm))(norm, torch.ones(1, 2))
+    same(after.mean.get_value(), [0.5, 0.5])

@@ -1,9 +1,7 @@
 """PyTorch inside JAX. Each result is compared with JAX alone, or with PyTorch alone."""
 
-import gc
-import os
-import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from types import SimpleNamespace
 
@@ -13,7 +11,7 @@ import pytest
 
 import strideway as sw
 
-from support import in_child, jax, jnp, needs, torch, x64
+from support import jax, jnp, needs, torch, version, x64
 
 pytestmark = needs("torch", "jax")
 eager_and_jit = pytest.mark.parametrize(
@@ -111,7 +109,7 @@ def test_vmap_is_one_call_where_it_can_be():
     calls = []
     f = wrap(lambda x: calls.append(1) or x.sin())
     close(jax.vmap(jax.grad(f))(jnp.arange(50.0)), np.cos(np.arange(50, dtype="float32")))
-    assert len(calls) == 2  # forward, and again for the gradient
+    assert len(calls) == 1
     assert jax.vmap(jax.grad(f))(jnp.zeros(0)).shape == (0,)
 
 
@@ -140,11 +138,11 @@ def test_a_frozen_encoder_under_vmap():
 
 
 def test_vmap_loops_if_the_function_cannot_be_watched(monkeypatch):
-    from strideway._autograd.inner import torch_observer, torch_steps
+    from strideway._autograd.inner import torch_batches
 
-    assert torch_observer.observer_works()
-    monkeypatch.setattr(torch_observer, "_name_of", lambda _: "")
-    monkeypatch.setattr(torch_steps, "observer_works", torch_observer.observer_works.__wrapped__)
+    assert torch_batches._observer_works()
+    monkeypatch.setattr(torch_batches, "name_of", lambda _: "")
+    monkeypatch.setattr(torch_batches, "_observer_works", torch_batches._observer_works.__wrapped__)
     _assert_vmap_is_row_by_row(wrap(habits.in_torch()["hook"].step), random(2, 3), random(3))
 
 
@@ -166,16 +164,62 @@ def test_every_second_order_agrees_around_no_grad():
         close(outer(inner(f))(1.0), np.float32(2 * np.cos(1)))
 
 
-def test_torchs_own_forward_mode_serves_where_there_is_no_backward_pass():
-    def overwriting(x):
-        return x.exp().mul_(2)
+def test_forward_mode_without_a_second_backward_pass_goes_element_by_element_up_to_a_limit():
+    f = wrap(lambda x: habits.in_torch()["once differentiable"].step(x, 1))
+    rows = random(2, 3)
+    close(jax.vmap(lambda x: jax.jvp(f, (x,), (x,))[1])(rows), 3 * rows**3 + rows)
+    with pytest.raises(NotImplementedError, match="no forward mode"):
+        jax.jvp(f, *[(jnp.ones(5000),)] * 2)
 
-    def with_no_grad(x):
-        return overwriting(x) * torch.no_grad()(torch.sin)(x)
 
-    assert jax.jvp(wrap(overwriting), (0.0,), (1.0,))[1] == 2
-    with pytest.raises(NotImplementedError, match="would disagree with reverse mode"):
-        jax.jvp(wrap(with_no_grad), (0.0,), (1.0,))
+@pytest.mark.parametrize("name", ["clipping hook", "masking hook", "module hook", "custom clip"])
+def test_a_second_order_that_would_differ_from_pytorchs_raises(name):
+    f = wrap(lambda x: habits.in_torch()[name].step(x, x).sum())
+    with pytest.raises(NotImplementedError, match="no second order"):
+        jax.hessian(f)(random(3))
+
+
+def test_pullbacks_that_were_made_together_may_be_used_apart():
+    def program(f, rows):
+        pulls = jax.vmap(lambda x: jax.vjp(f, x)[1])(rows)
+        return jax.lax.map(lambda pull: pull(rows[0])[0], pulls).sum()
+
+    if version("jax") < (0, 10):
+        pytest.skip("an older pullback cannot leave its vmap")
+    for transform in (lambda f: f, jax.grad):
+        functions = [partial(program, f) for f in (wrap(torch.sin), jnp.sin)]
+        close(*[jax.jit(transform(f))(random(3, 2)) for f in functions])
+
+
+def test_a_sparse_gradient():
+    f = wrap(lambda table, index: torch.nn.functional.embedding(index, table, sparse=True))
+    gradient = jax.grad(lambda table: f(table, jnp.array([0, 0, 2])).sum())(jnp.ones((3, 1)))
+    assert gradient.ravel().tolist() == [2, 0, 1]
+
+
+@eager_and_jit
+@pytest.mark.parametrize("way", ["method", "attribute", "keyword"])
+def test_a_function_that_uses_autograd_itself(stage, way):
+    def force(x):
+        if way == "method":
+            x.requires_grad_()
+        elif way == "attribute" and not x.requires_grad:
+            x.requires_grad = True
+        elif way == "keyword":
+            x = x + torch.zeros(2, requires_grad=True)
+        return torch.autograd.grad((x**3).sum(), x, create_graph=True)[0]
+
+    f, x = wrap(force), jnp.array([1.0, 2.0])
+    for run in (f, f, lambda x: jax.vmap(f)(x[None])[0]):
+        assert stage(run)(x).tolist() == [3, 12]
+    assert stage(jax.grad(lambda x: f(x).sum()))(x).tolist() == [6, 12]
+
+
+def test_any_other_function_runs_without_a_graph_where_none_is_wanted():
+    layer, graphs = torch.nn.Linear(2, 2), []
+    f = wrap(lambda x: graphs.append((y := layer(x)).grad_fn) or y)
+    f(jnp.ones(2)), f(jnp.ones(2))
+    assert graphs == [None, None]
 
 
 @eager_and_jit
@@ -184,12 +228,10 @@ def test_a_module_through_functional_call(stage):
     nn = torch.nn
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(True), nn.Linear(4, 1))
     params = sw.convert(dict(model.named_parameters()), "jax", copy=True)
-    buffers = sw.convert(dict(model.named_buffers()), "jax", copy=True)
-    apply = wrap(lambda p, b, x: torch.func.functional_call(model, (p, b), (x,)))
-    x = random(5, 3)
+    apply, x = wrap(lambda p, x: torch.func.functional_call(model, p, (x,))), random(5, 3)
 
-    got = stage(jax.grad(lambda p: jnp.square(apply(p, buffers, x)).sum()))(params)
-    assert not buffers["1.running_mean"].any() and not model[1].running_mean.any()
+    got = stage(jax.grad(lambda p: jnp.square(apply(p, x)).sum()))(params)
+    assert model[1].num_batches_tracked == 1
     assert all(parameter.grad is None for parameter in model.parameters())
     model(torch.tensor(np.asarray(x))).square().sum().backward()
     close(got, {name: parameter.grad.numpy() for name, parameter in model.named_parameters()})
@@ -204,22 +246,6 @@ def test_the_forward_pass_is_not_run_again_for_a_gradient():
             calls.clear()
             run(random(3)).block_until_ready()
             assert len(calls) == 2
-
-
-def test_forward_passes_without_a_backward_pass_do_not_pile_up():
-    graphs = []
-
-    def fn(x):
-        graphs.append(weakref.ref(y := x.exp()))
-        return y
-
-    f = wrap(fn, out_like=lambda x: x)
-    forward = jax.jit(lambda x: jax.vjp(f, x)[0])
-    for run, most in ((lambda x: jax.vjp(f, x)[0], 0), (forward, 1)):
-        for _ in range(5):
-            run(random(3)).block_until_ready()
-        gc.collect()
-        assert sum(graph() is not None for graph in graphs) <= most
 
 
 def _twice(f):
@@ -295,12 +321,11 @@ def test_the_random_stream_is_that_of_torch_alone(stage):
     assert torch.equal(torch.rand(2), expected[1])
 
 
-def test_randomness_that_cannot_be_replayed_raises():
+def test_randomness_from_any_generator_has_one_value_for_both_passes():
     generator = np.random.default_rng(0)
     f = wrap(lambda x: x * generator.random())
-    for gradient in (_twice(f), jax.vmap(jax.grad(f))):
-        with pytest.raises(sw.ConversionError, match="other results when it was run again"):
-            gradient(jnp.ones(3))
+    for run in (_twice(f), jax.jit(_through(lambda f: lambda x: jax.lax.map(f, x))(f))):
+        close(*run(jnp.ones(3)))
 
 
 def test_a_closure_that_changes_before_the_backward_pass_raises():
@@ -308,8 +333,6 @@ def test_a_closure_that_changes_before_the_backward_pass_raises():
     _, pull = jax.vjp(wrap(lambda x: x * weight), jnp.ones(3))
     weight.mul_(2)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        pull(jnp.ones(3))
-    with pytest.raises(sw.ConversionError, match="other results when it was run again"):
         pull(jnp.ones(3))
 
 
@@ -409,27 +432,21 @@ def test_a_random_key_and_a_transpose_are_refused():
         jax.linear_transpose(wrap(torch.sin), jnp.ones(2))(jnp.ones(2))
 
 
-def test_pure_callback_serves_where_buffer_callback_is_missing(monkeypatch):
-    monkeypatch.setattr("strideway._autograd.outer.jax_callbacks.buffer_callback", None)
+def test_the_host_serves_where_buffer_callback_is_missing(monkeypatch):
+    monkeypatch.setattr("strideway._autograd.outer.jax_lowering.buffer_callback", None)
     y, gradient = jax.jit(_twice(wrap(dropout)))(jnp.ones(64))
     assert y.any() and (y == gradient).all()
 
 
 def test_the_public_engine_serves_where_the_private_one_differs(monkeypatch):
-    from strideway._autograd.inner import torch_engine
+    from strideway._autograd.inner import torch_backward
 
-    assert torch_engine.engine() is torch_engine._directly
-    monkeypatch.setattr(torch_engine, "_directly", None)
-    public = torch_engine.engine.__wrapped__()
-    monkeypatch.setattr(torch_engine, "engine", lambda: public)
-    assert public is torch_engine._publicly
+    assert torch_backward._engine() is torch_backward._directly
+    monkeypatch.setattr(torch_backward, "_directly", None)
+    public = torch_backward._engine.__wrapped__()
+    monkeypatch.setattr(torch_backward, "_engine", lambda: public)
+    assert public is torch_backward._publicly
     assert jax.grad(jax.grad(wrap(lambda x: x**3)))(2.0) == 12
-
-
-def test_learning_the_shapes_leaves_a_module_as_it_was():
-    norm = torch.nn.BatchNorm1d(3)
-    assert jax.eval_shape(wrap(norm), random(4, 3)).shape == (4, 3)
-    assert not norm.running_mean.any() and norm.num_batches_tracked == 0
 
 
 def test_calls_that_run_side_by_side_keep_their_own_masks():
@@ -447,14 +464,15 @@ def test_calls_that_run_side_by_side_keep_their_own_masks():
             assert (results[0] != results[1]).any()
 
 
-def test_the_experimental_checkpoint_refuses_randomness():
+def test_the_experimental_checkpoint_has_one_mask_too():
     if not hasattr(jax.config, "jax_remat3"):
         pytest.skip("this JAX has one kind of checkpoint")
     jax.config.update("jax_remat3", True)
     try:
-        assert jax.grad(jax.checkpoint(wrap(torch.sin)))(0.0) == 1
-        with pytest.raises(Exception, match="jax_remat3"):
-            jax.grad(jax.checkpoint(wrap(dropout)))(1.0).block_until_ready()
+        f = wrap(dropout)
+        for each in (f, jax.jit(f), lambda x: jax.lax.map(f, x)):
+            y, gradient = _through(_squared_under_checkpoint)(each)(jnp.ones((2, 64)))
+            close(gradient, 2 * y)
     finally:
         jax.config.update("jax_remat3", False)
 
@@ -475,14 +493,18 @@ def test_shard_map():
         gradient(wrap(torch.mul))
 
 
-@pytest.mark.parametrize(("platform", "devices"), [("cuda", 1), ("cpu", 2)])
-def test_only_a_program_for_one_cpu_borrows_xlas_buffers(platform, devices):
-    from strideway._autograd.outer.jax_callbacks import callback_for
+@pytest.mark.parametrize(
+    ("inner", "platform", "devices", "lends"),
+    [("torch", "cuda", 1, True), ("numpy", "cuda", 1, False), ("torch", "cpu", 2, False)],
+)
+def test_only_a_program_for_one_device_borrows_xlas_buffers(inner, platform, devices, lends):
+    pytest.importorskip("jax.experimental.buffer_callback")
+    from strideway._autograd.outer.jax_lowering import lends_buffers
 
-    program = SimpleNamespace(
-        platforms=[platform], axis_context=SimpleNamespace(num_devices=devices)
-    )
-    assert callback_for(None, [], program).func is jax.pure_callback
+    f = sw.wrap(lambda x: x, inner=inner, outer="jax")
+    op = jax.make_jaxpr(f)(1.0).eqns[0].params["op"]
+    devices = SimpleNamespace(num_devices=devices)
+    assert lends_buffers(op, SimpleNamespace(platforms=[platform], axis_context=devices)) == lends
 
 
 def test_wrapped_functions_nest():
@@ -491,30 +513,10 @@ def test_wrapped_functions_nest():
     close(jax.jit(jax.grad(jax.grad(f)))(1.0), np.float32(2 * np.cos(1) - np.sin(1)))
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot be kept to one core")
-def test_wrapped_functions_nest_on_one_core():
-    program = """
-import os
-os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-import jax, jax.numpy as jnp, pytest, strideway as sw
-from strideway._autograd import jax_thread_pool
-from strideway._autograd.outer.jax_callbacks import buffer_callback
-
-ones, key = jnp.ones((512, 512)) / 512, jax.random.key(0)
-
-def gradient(fn, *rest):
-    innermost = sw.wrap(fn, inner="jax", outer="torch")
-    f = sw.wrap(lambda x: innermost(x, *rest), inner="torch", outer="jax")
-    # JAX 0.4.35 would index an array that has already failed, and say nothing.
-    return float(jax.jit(jax.grad(lambda x: f(x @ x).sum()))(ones).block_until_ready()[0, 0])
-
-assert gradient(lambda x, w, key: x @ w @ ones + jax.random.normal(key), ones, key) == 2
-if buffer_callback is None:
-    with pytest.raises(Exception, match="would wait forever"):
-        gradient(lambda x: x @ x if x[0, 0] else x)
-    jax_thread_pool._spare_device = lambda: None
-    with pytest.raises(Exception, match="would wait forever"):
-        gradient(lambda x: x @ x)
-"""
-    in_child(program, prelude="", XLA_FLAGS="")
+def test_a_compiled_call_inside_one_that_runs_on_a_thread_of_xlas():
+    if version("jax") < (0, 6):
+        pytest.skip("an older JAX needs a free thread for each program")
+    layer, ones = torch.nn.Identity(), jnp.ones((256, 256))
+    innermost = jax.jit(wrap(layer))
+    f = wrap(lambda x: x * innermost(np.float32(2)).item(), out_like=lambda x: x)
+    assert jax.jit(jax.grad(lambda x: f(x).sum()))(ones @ ones @ ones)[0, 0] == 2

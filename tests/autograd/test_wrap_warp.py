@@ -2,6 +2,7 @@
 
 import functools
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -112,9 +113,15 @@ def _through_a_struct(x):
     return out
 
 
+def _through_native_code(x):
+    wp.launch(_kernels().square_by_native_code, 4, [x, out := wp.zeros(4, dtype=float)])
+    return out
+
+
 @each_caller
 @pytest.mark.parametrize(
-    "square", [_through_a_copy, _through_rows, _through_an_address, _through_a_struct]
+    "square",
+    [_through_a_copy, _through_rows, _through_an_address, _through_a_struct, _through_native_code],
 )
 def test_every_array_passes_the_gradient_on(caller, square):
     f = caller.wrap(square, "warp")
@@ -148,12 +155,62 @@ def test_second_order_and_forward_mode_raise(caller):
         caller.run(caller.jacfwd(f))(X)
 
 
+def _by_a_command(x, out=None):
+    out = wp.zeros_like(x) if out is None else out
+    wp.launch(_kernels().multiply, 4, [x, x, out], record_cmd=True).launch()
+    return out
+
+
+def _by_a_command_into_a_buffer(x):
+    return _by_a_command(x, _buffer())
+
+
+_buffer = functools.cache(lambda: wp.zeros(4, dtype=float))
+
+
+def _by_numpy(x):
+    return wp.array(x.numpy() ** 2)
+
+
+def _into_a_numpy_view(x):
+    out = wp.zeros(4, dtype=float)
+    out.numpy()[:] = x.numpy()
+    return out
+
+
+def _by_utils(x):
+    wp.utils.array_scan(x, out := wp.zeros_like(x))
+    return out
+
+
 @each_caller
 def test_a_result_made_off_the_tape_raises(caller):
     f = caller.wrap(lambda x: (wp.array(x.numpy() ** 2), product(x, x), wp.zeros_like(x)), "warp")
     close(caller.gradient(lambda x: sum(f(x)[1:]).sum())(X), 2 * X)
     with pytest.raises(Exception, match="made by nothing on Warp's tape"):
         caller.gradient(lambda x: f(x)[0].sum())(X)
+
+
+@each_caller
+@pytest.mark.parametrize(
+    "step", [_by_a_command, _by_a_command_into_a_buffer, _by_numpy, _into_a_numpy_view, _by_utils]
+)
+def test_a_step_that_the_tape_does_not_see_raises(caller, step):
+    f = caller.wrap(lambda x: product(step(x), x), "warp")
+    with pytest.raises(Exception, match="made by nothing on Warp's tape"):
+        caller.gradient(lambda x: f(x).sum())(X)
+
+
+@each_caller
+def test_constants_are_not_taken_for_such_steps(caller):
+    outside = wp.array(X)
+
+    def fn(x):
+        y = product(product(x, wp.array(X)), wp.full(4, 2.0))
+        assert y.numpy().shape == (4,)
+        return product(y, outside)
+
+    close(caller.gradient(lambda x: caller.wrap(fn, "warp")(x).sum())(X), 2 * X**2)
 
 
 @each_caller
@@ -179,6 +236,58 @@ def _between_two_buffers(x):
     return product(product(a, a), x, a)
 
 
+def _in_part(x):
+    a = wp.clone(x)
+    y = product(a, a)
+    wp.launch(_kernels().multiply, 1, [x, x, a])
+    return y
+
+
+def _in_part_by_a_copy(x):
+    y = product(a := wp.clone(x), a)
+    wp.copy(a, y, dest_offset=3, count=1)
+    return y
+
+
+def _by_zeroing(x):
+    y = product(a := wp.clone(x), a)
+    a.zero_()
+    return y
+
+
+def _inside_a_function(x):
+    y = product(a := wp.clone(x), a)
+    wp.launch(_kernels().copy_by_function, 4, [x, a])
+    return y
+
+
+def _trajectory(x, steps=(0, 1)):
+    states = wp.zeros((3, 4), dtype=float)
+    wp.copy(states, x)
+    for step in steps:
+        wp.launch(_kernels().square_next_row, 4, [states, step])
+    return states
+
+
+def _in_a_row_that_was_read(x):
+    return _trajectory(x, (0, 1, 0))
+
+
+def _flat_trajectory(x):
+    states = wp.zeros(12, dtype=float)
+    wp.copy(states, x)
+    for step in range(2):
+        wp.launch(_kernels().square_next_part, 4, [states, step, 4])
+    return states
+
+
+@each_caller
+@pytest.mark.parametrize("fn", [_trajectory, _flat_trajectory])
+def test_filling_the_next_row_of_a_trajectory_is_no_overwrite(caller, fn):
+    f = caller.wrap(fn, "warp")
+    close(caller.gradient(lambda x: f(x).sum())(X), 1 + 2 * X + 4 * X**3)
+
+
 def _by_a_copy(x):
     a = wp.clone(x)
     wp.copy(a, product(a, a))
@@ -187,7 +296,18 @@ def _by_a_copy(x):
 
 @each_caller
 @pytest.mark.parametrize(
-    "fn", [_in_place, _by_an_augmented_assignment, _between_two_buffers, _by_a_copy]
+    "fn",
+    [
+        _in_place,
+        _by_an_augmented_assignment,
+        _between_two_buffers,
+        _by_a_copy,
+        _in_part,
+        _in_part_by_a_copy,
+        _by_zeroing,
+        _inside_a_function,
+        _in_a_row_that_was_read,
+    ],
 )
 def test_overwriting_what_the_tape_needs_warns(caller, fn):
     f = caller.wrap(fn, "warp")
@@ -221,7 +341,7 @@ def test_a_write_cannot_reach_a_jax_array():
 
 
 @needs("torch")
-def test_torchs_memory_is_shared_both_ways():
+def test_torchs_memory_is_shared_both_ways_where_no_gradient_is_wanted():
     seen = []
 
     def fn(x):
@@ -229,20 +349,94 @@ def test_torchs_memory_is_shared_both_ways():
         seen.extend([x.ptr, y.ptr])
         return y
 
-    x = torch.tensor(X, requires_grad=True)
+    x = torch.tensor(X)
     y = sw.wrap(fn, inner="warp", outer="torch")(x)
     assert seen == [address(x), address(y)]
 
 
 @needs("torch")
-def test_a_closure_that_changes_before_the_backward_pass_raises():
-    weight = wp.array(X)
-    y = sw.wrap(lambda x: product(x, weight), inner="warp", outer="torch")(
-        torch.ones(4, requires_grad=True)
-    )
+def test_a_closure_that_changes_before_the_backward_pass_has_no_effect():
+    weight, x = wp.array(X), torch.ones(4, requires_grad=True)
+    y = sw.wrap(lambda x: product(x, weight), inner="warp", outer="torch")(x)
     weight.fill_(7.0)
-    with pytest.raises(sw.ConversionError, match="other results when it was run again"):
-        y.sum().backward()
+    y.sum().backward()
+    close(x.grad, X)
+    close(weight, [7] * 4)
+
+
+@each_caller
+def test_the_function_runs_once_and_may_keep_its_state(caller):
+    state = types.SimpleNamespace(runs=0, buffer=None)
+
+    def fn(x):
+        state.runs += 1
+        if state.buffer is None:  # made by the first call, and written by the second
+            state.buffer = wp.zeros_like(x)
+        return product(product(x, x, state.buffer), x)
+
+    f = caller.wrap(fn, "warp", out_like=X)
+    close(caller.gradient(lambda x: (f(x) + f(2 * x)).sum())(X), 27 * X**2)
+    close(state.buffer, 4 * X**2)
+    assert state.runs == 2
+
+
+@needs("jax")
+def test_inside_scan_and_checkpoint():
+    f = sw.wrap(product, inner="warp", outer="jax")
+
+    def loss(x):
+        return jax.lax.scan(jax.checkpoint(lambda y, _: (f(y, x), None)), x, None, 3)[0].sum()
+
+    close(jax.grad(loss)(jnp.array(X)), 4 * X**3)
+    close(jax.jit(jax.vmap(jax.grad(loss)))(X[None]), 4 * X[None] ** 3)
+
+
+@needs("torch")
+def test_the_tape_is_freed_with_what_pytorch_saved():
+    from torch.utils.checkpoint import checkpoint
+
+    arrays, x = weakref.WeakSet(), torch.tensor(X, requires_grad=True)
+    f = sw.wrap(lambda x: arrays.add(x) or product(x, x), inner="warp", outer="torch")
+    y = f(x).sum()
+    y.backward(retain_graph=True)
+    assert len(arrays) == 1
+    y.backward()
+    y = checkpoint(f, x, use_reentrant=False).sum()
+    assert not arrays
+    y.backward()
+    close(x.grad, 6 * X)
+
+
+@pytest.mark.slow
+@needs("torch")
+def test_in_a_compiled_graph_and_for_each_row():
+    f, x = sw.wrap(lambda x: product(x, x), inner="warp", out_like=X), torch.tensor(X)
+    close(torch.vmap(torch.func.grad(lambda x: f(x).sum()))(x.expand(2, 4)), [2 * X] * 2)
+    compiled = torch.compile(lambda x: f(x * 2).sum(), backend="aot_eager", fullgraph=True)
+    (compiled(x.requires_grad_()) + compiled(x * 2)).backward()
+    close(x.grad, 40 * X)
+
+
+@each_caller
+def test_a_grid_that_a_later_call_builds_anew(caller):
+    grid = wp.HashGrid(8, 8, 8)
+
+    def crowding(points: wp.array(dtype=wp.vec3)):
+        grid.build(points, 1.0)
+        wp.launch(_kernels().crowd, 2, [grid.id, points, total := wp.zeros(1, dtype=float)])
+        return total
+
+    f, near = caller.wrap(crowding, "warp"), np.array([[0, 0, 0], [0.5, 0, 0]], "float32")
+    gradient = caller.gradient(lambda x: (f(x) + f(x * 7 + 1)).sum())
+    close(gradient(near)[:, 0], [-2, 2])
+
+
+def test_the_kernel_that_adds_gradients_on_a_gpu():
+    from strideway._autograd.inner.warp_tape import add_by_kernel
+
+    total = wp.ones((2, 4), dtype=float)
+    add_by_kernel(total[:, ::2], X.reshape(2, 2))
+    close(total, [[2, 1, 3, 1], [4, 1, 5, 1]])
 
 
 @needs("torch")
@@ -259,9 +453,15 @@ def test_an_annotation_changes_the_width_but_not_the_kind():
 
 @needs("jax")
 def test_no_kernel_runs_on_made_up_values():
-    state = types.SimpleNamespace(out=wp.zeros(4, dtype=float))
-    jax.eval_shape(sw.wrap(lambda x: product(x, x, state.out), inner="warp", outer="jax"), X)
-    assert not state.out.numpy().any()
+    buffers = [wp.array(X) for _ in range(3)]
+
+    def fn(x):
+        buffers[0].assign(x)
+        buffers[1].fill_(5.0)
+        return product(x, x, buffers[2])
+
+    jax.eval_shape(sw.wrap(fn, inner="warp", outer="jax"), X)
+    close(np.stack([each.numpy() for each in buffers]), [X] * 3)
     close(product(wp.array(X), wp.array(X)), X**2)
 
 
@@ -294,15 +494,11 @@ def test_native_code_reads_only_zeros_from_a_kernel_that_was_skipped(is_new):
 
 @needs("jax")
 def test_without_its_patches_the_bridge_refuses(monkeypatch):
-    from strideway._autograd.inner import warp_adjoints, warp_dry_run
+    from strideway._autograd.inner import warp, warp_patches
 
-    monkeypatch.setattr(warp_dry_run._DryRun, "patch", lambda _: None)
-    monkeypatch.setattr(warp_dry_run, "_patches_work", warp_dry_run._patches_work.__wrapped__)
-    monkeypatch.setattr(warp_adjoints.Adjoints, "_register", lambda *_: None)
-    warp_adjoints.check_patch.cache_clear()
-    with pytest.raises(NotImplementedError, match="out_like"):
-        jax.eval_shape(sw.wrap(wp.clone, inner="warp", outer="jax"), X)
-    f = sw.wrap(wp.clone, inner="warp", outer="jax", out_like=X)
+    f = sw.wrap(wp.clone, inner="warp", outer="jax")
     close(jax.jit(f)(X), X)
+    monkeypatch.setattr(wp.array, "grad", wp.array.grad.getter(warp_patches.own_grad))
+    warp._check_patches.cache_clear()
     with pytest.raises(NotImplementedError, match="cannot attach gradients"):
         jax.grad(lambda x: f(x).sum())(X)

@@ -114,17 +114,13 @@ def begin(
     return Call(inner, Branch(tuple, None, tuple(parts)), found.native, expected), found.tensors
 
 
-def refresh_model(call: Call) -> bool:
-    """Gives a call that a compiled graph has kept the model's present leaves, if they are new."""
+def refresh_model(call: Call) -> None:
+    """Gives a call that a compiled graph has kept the model's present leaves."""
     assert isinstance(call.arguments, Branch)
     found = _Leaves(call.inner, ())
     model = flatten(call.inner.model, found.take_weight)
-    *given, before = call.arguments.children
-    is_new = model != before or [*map(id, found.native)] != [*map(id, call.native)]
-    if model != before:
-        call.traced = None
-    call.arguments, call.native = Branch(tuple, None, (*given, model)), found.native
-    return is_new
+    call.arguments = Branch(tuple, None, (*call.arguments.children[:2], model))
+    call.native = found.native
 
 
 def _left_behind(inner: Inner, parts: list[Structure], opened: Opened) -> dict[str, Reason]:

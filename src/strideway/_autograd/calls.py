@@ -9,17 +9,19 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import MethodType
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary, ref
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from .._convert.trees import open_node, path_name
 from .._convert.trees.nodes import RegisteredNode
+from .._core import convert
 from .._errors import ConversionError, caller, refusal, type_name
 from .._model.dtypes import NARROWED
-from .._process.signals import reraise_interrupt
+from .._process.signals import reraise_interrupt, tolerating
 from .constants import Constant
 from .errors import GIVE_OUT_LIKE, NeedsValues
+from .graphs import Graph
 from .specs import Spec, dummy_values, spec_of
 from .steps import Step, Steps, result_specs
 from .structure import (
@@ -40,12 +42,14 @@ INNERS: WeakValueDictionary[str, Inner] = WeakValueDictionary()
 class Inner(ABC):
     """A function, and the means to run and differentiate it in the framework of its own."""
 
+    framework: str
     title: str
     tensor_types: tuple[type, ...]
     result_types: tuple[type, ...] = ()  # other than those, what the function may return
-    replay_state: Spec | None = None  # set where the framework takes the step `Record`
+    keeps_graphs = False  # it takes the step `Record`, and so runs the function only once
     vectorises = False  # it takes the step `Batch` faster than a loop, or raises NeedsLoop
     differentiates = True
+    runs_on_gpu = True
     traces = False  # it compiles the function, which then no longer reads its own attributes
     lacks_scalars = False  # a tensor of rank 0 has shape (1,) there
 
@@ -62,11 +66,13 @@ class Inner(ABC):
         return MethodType(self.fn.__func__, model) if isinstance(self.fn, MethodType) else model
 
     @abstractmethod
-    def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
+    def run(
+        self, op: Op, sources: Sequence[Any], kept: list[Graph], *, in_callback: bool = False
+    ) -> list[Any]:
         """Takes and gives tensors of any framework. The function keeps no hold on the results.
 
-        A callback's sources are valid only until it returns. It copies the results at once, so
-        they may be memory that the function still holds.
+        New graphs are added to `kept`. A callback's sources are valid only until it returns. It
+        copies the results at once, so they may be memory that the function still holds.
         """
 
     def check(self, steps: Steps) -> None:  # noqa: B027
@@ -76,8 +82,13 @@ class Inner(ABC):
         """The specs of the results, for when there are no values yet."""
         if self.outer == "torch":  # where torch.compile can break its graph instead
             raise NeedsValues(f"PyTorch cannot trace {self.name}.\n  fix: {GIVE_OUT_LIKE}")
+        dummies = [dummy_values(x) for x in inputs]
+        if call.may_be_on_gpu:  # the device is chosen only when the program is compiled
+            with tolerating(RuntimeError):
+                on_gpu = [convert(x, "strideway", device="cuda") for x in dummies]
+                return [spec_of(each) for each in self.dry_run(call, on_gpu)]
         try:
-            return [spec_of(each) for each in self.dry_run(call, [dummy_values(x) for x in inputs])]
+            return [spec_of(each) for each in self.dry_run(call, dummies)]
         except ConversionError:
             raise
         except Exception as error:
@@ -93,7 +104,7 @@ class Inner(ABC):
 
     def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
         """Runs the function for the shapes of its results, with as few effects as it can."""
-        return self.run(Op(call), dummies, in_callback=True)
+        return self.run(Op(call), dummies, [], in_callback=True)
 
 
 class Expected(NamedTuple):
@@ -107,33 +118,44 @@ class Call:
     `arguments` stands for `(args, kwargs)`, or for `(args, kwargs, model)`.
     """
 
-    __slots__ = (
-        "arguments",
-        "expected",
-        "inner",
-        "model_has_changed",
-        "native",
-        "result",
-        "traced",
-        "versions",
-    )
+    # A compiled form, which unlike Python code is sure to repeat itself, and the arrays that the
+    # function closed over at the time.
+    traced: Any = None
+    captured: Sequence[Any] = ()
+    has_changed = False  # since a compiled graph took this call in
+    may_be_on_gpu = False
+    may_have_state = True  # until a dry run shows that it uses nothing but its arguments
 
     def __init__(
         self, inner: Inner, arguments: Structure, native: Sequence[Any], expected: Expected | None
     ) -> None:
         self.inner, self.arguments, self.native, self.expected = inner, arguments, native, expected
         self.result = expected.structure if expected else None  # else known after the first run
-        # A compiled form, which unlike Python code is sure to repeat itself.
-        self.traced: Any = None
-        self.model_has_changed = False  # since a compiled graph took this call in
-        self.versions: list[Any] = []  # of the inputs, where the outer framework checks none
+        # What torch.func does not look after: the inputs' versions, and the tokens of a vmap.
+        self.versions: list[Any] = []
+        self.tokens: list[Any] = []
 
-    def bind(self, tensors: Sequence[Any], copies: list[Any] | None = None) -> Callable[[], Any]:
+    def bind(
+        self,
+        tensors: Sequence[Any],
+        copies: list[Any] | None = None,
+        rebuilt: list[Any] | None = None,
+    ) -> partial[Any]:
         """The function with its arguments. `copies` is as for `unflatten`."""
         if self.arguments is only_tensors(len(tensors)):
             return partial(self.inner.fn, *tensors)
-        args, kwargs, *model = unflatten(self.arguments, iter(tensors), iter(self.native), copies)
+        args, kwargs, *model = unflatten(
+            self.arguments, iter(tensors), iter(self.native), copies, rebuilt
+        )
         return partial(self.inner.bound_to(*model) if model else self.inner.fn, *args, **kwargs)
+
+    @property
+    def objects(self) -> list[Any]:
+        """The functions and other objects among its arguments."""
+        if self.arguments is only_tensors(len(self.arguments.children[0].children)):  # type: ignore[union-attr]
+            return []
+        found = [leaf for _, leaf in leaves(self.arguments) if isinstance(leaf, Constant)]
+        return [x.value for x in found if callable(x.value) or not x.is_stable]
 
     def invoke(self, tensors: Sequence[Any]) -> list[Any]:
         """Runs the function on the inner framework's tensors, and gives its results' tensors."""
@@ -160,14 +182,6 @@ class Call:
             assert self.result is not None
             self.expected = Expected(self.result, specs)
         return self.expected.specs
-
-    @property
-    def has_plain_results(self) -> bool:
-        """Whether it returns anything but tensors, which a trace would fix at one run's value."""
-        assert self.result is not None
-        found = [leaf for _, leaf in leaves(self.result)]
-        has_values = any(isinstance(x, Constant) and x.value is not None for x in found)
-        return has_values or TENSOR not in found
 
     def warn_of_floats(self) -> None:
         """For a call that is being differentiated. A float may be only a metric, so no error."""
@@ -252,39 +266,22 @@ def _describe(leaf: Constant | Placeholder | None) -> str:
     return "a tensor" if leaf else "no leaf"
 
 
-class GraphCache:
-    """Carries a forward pass's graph to the backward pass of the same call site.
-
-    It holds only the latest, so a forward pass that no backward pass follows leaks nothing.
-    """
-
-    graph: Any = None
-
-    def clear(self) -> None:
-        self.graph = None
-
-    def clear_after(self, x: Any) -> None:
-        """When `x` has gone. The callback is C code, in which no signal's exception is lost."""
-        self._watcher = ref(x, partial(vars(self).pop, "graph"))
-
-
 class Op:
     """A call, transformed by some steps."""
 
-    __slots__ = ("__weakref__", "cache", "call", "steps")
+    __slots__ = ("__weakref__", "call", "steps")
 
-    def __init__(self, call: Call, steps: Steps = (), cache: GraphCache | None = None) -> None:
-        self.call, self.steps, self.cache = call, steps, cache
+    def __init__(self, call: Call, steps: Steps = ()) -> None:
+        self.call, self.steps = call, steps
 
     def __repr__(self) -> str:
         return ".".join([self.call.inner.name, *[type(step).__name__ for step in self.steps]])
 
-    def then(self, step: Step, cache: GraphCache | None = None) -> Op:
-        return Op(self.call, (*self.steps, step), cache)
+    def then(self, step: Step) -> Op:
+        return Op(self.call, (*self.steps, step))
 
     def specs(self, inputs: Sequence[Any]) -> list[Spec]:
-        specs = [spec_of(each) for each in inputs]
-        return result_specs(self.steps, specs, self.call.specs, self.call.inner.replay_state)
+        return result_specs(self.steps, [spec_of(each) for each in inputs], self.call.specs)
 
 
 @lru_cache(maxsize=64)

@@ -20,7 +20,7 @@ RESULT = Reason(
 )
 SAVED = Reason(
     "wrap-saved",
-    "the results of a wrapped function are saved, to check the run that finds its gradient",
+    "the buffers or the results of a wrapped function are saved for its backward pass",
     "call it under torch.no_grad() where no gradient is needed",
 )
 CALLBACK = Reason(

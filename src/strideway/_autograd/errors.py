@@ -34,6 +34,17 @@ def not_repeatable(name: str) -> ConversionError:
     return refusal(
         "not-repeatable",
         f"{name} gave other results when it was run again for its gradient: something that it "
-        "reads has changed since the forward pass, or its randomness cannot be replayed",
-        "pass whatever changes, such as weights or a seed, as an argument",
+        "reads has changed since the forward pass, or it draws random numbers",
+        "pass whatever changes, such as weights or a key, as an argument",
     )
+
+
+def no_second_order(name: str, why: str) -> UnsupportedError:
+    """The outer framework sends the terms of a second order back one at a time, where the inner
+    one alone would add them up first."""
+    message = f"{name} has no second order here, since {why}"
+    return unsupported(message, "take the inner derivative inside the function, or leave that out")
+
+
+def lost_state(name: str, what: str, fix: str) -> UnsupportedError:
+    return unsupported(f"{name} changed {what}, and the change cannot reach its caller", fix)

@@ -6,9 +6,10 @@ So the derivative of a wrapped call is again a wrapped call, and can be batched 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from .graphs import TOKEN
 from .specs import Spec
 
 Indices = tuple[int, ...]
@@ -25,30 +26,36 @@ class Batch(NamedTuple):
         return [x[index, ...] if mapped else x for x, mapped in pairs]
 
 
-class Record(NamedTuple):
-    """Prepares for a derivative by the inputs `wrt`. One more output, the replay state, says how
-    the run went: the state of the random generator, and which graph was kept."""
+class Record:
+    """Keeps the graph of the run, for derivatives by the inputs `wrt`.
 
-    wrt: Indices
-    may_draw: bool  # false where the outer framework might repeat this run behind our back
+    There is one more output, the graph's token. Each place in the caller's program has a `Record`
+    of its own.
+    """
+
+    __slots__ = ("specs", "wrt")
+
+    def __init__(self, wrt: Indices) -> None:
+        self.wrt = wrt
+        self.specs: list[Spec] = []  # of the other outputs, which saves forward mode a dry run
 
 
 class Derivative(NamedTuple):
     """The derivative of the outputs `of` by the inputs `wrt`, applied to seeds.
 
     Its inputs are the function's `arity` inputs, then the seeds: tangents in forward mode, and
-    otherwise cotangents. If it is `checked`, the outputs `of` the first run follow, and then that
-    run's replay state if it has one. Running the function again must reproduce those outputs.
+    otherwise cotangents. After those comes the token, if there is a `record`. If there is none the
+    function runs again, and the first run's outputs `of` may follow, which it must reproduce.
     """
 
     is_forward: bool
     arity: int
     wrt: Indices
     of: Indices
-    checked: bool
+    record: Record | None = None
 
     def split(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
-        """The function's inputs, the seeds, and the record of the first run."""
+        """The function's inputs, the seeds, and what comes after them."""
         end = self.arity + len(self.wrt if self.is_forward else self.of)
         return list(inputs[: self.arity]), list(inputs[self.arity : end]), list(inputs[end:])
 
@@ -61,6 +68,14 @@ def derivatives(steps: Steps) -> list[Derivative]:
     return [step for step in steps if type(step) is Derivative]
 
 
+def last_derivative(steps: Steps) -> tuple[Derivative | None, Steps]:
+    """That, and the steps around it. With a kept graph, those inside it have been taken."""
+    for index in reversed(range(len(steps))):
+        if isinstance(step := steps[index], Derivative):
+            return step, steps[index + 1 :]
+    return None, steps
+
+
 def replaced(items: Sequence[Any], places: Indices, new: Sequence[Any]) -> list[Any]:
     result = list(items)
     for index, place in enumerate(places):
@@ -69,7 +84,7 @@ def replaced(items: Sequence[Any], places: Indices, new: Sequence[Any]) -> list[
 
 
 def result_specs(
-    steps: Steps, inputs: list[Spec], plain: Any, replay_state: Spec | None
+    steps: Steps, inputs: list[Spec], plain: Callable[[list[Spec]], Sequence[Spec]]
 ) -> list[Spec]:
     """`plain` gives the specs of the function itself from those of its inputs, where needed."""
     if not steps:
@@ -80,15 +95,12 @@ def result_specs(
             Spec(shape[1:] if mapped else shape, dtype)
             for (shape, dtype), mapped in zip(inputs, step.mapped, strict=True)
         ]
-        results = result_specs(before, one, plain, replay_state)
+        results = result_specs(before, one, plain)
         return [Spec((step.size, *shape), dtype) for shape, dtype in results]
     if isinstance(step, Record):
-        assert replay_state is not None
-        return [*result_specs(before, inputs, plain, replay_state), replay_state]
-    primals, _, record = step.split(inputs)
+        return [*result_specs(before, inputs, plain), TOKEN]
+    primals = inputs[: step.arity]
     if not step.is_forward:
         return [primals[index] for index in step.wrt]
-    if step.checked:
-        return record[: len(step.of)]
-    results = result_specs(before, primals, plain, replay_state)
+    results = step.record.specs if step.record else result_specs(before, primals, plain)
     return [results[index] for index in step.of]

@@ -71,6 +71,7 @@ def unflatten(
     tensors: Iterator[Any],
     native: Iterator[Any],
     copies: list[Any] | None = None,
+    rebuilt: list[Any] | None = None,
 ) -> Any:
     """An object with no crossing tensors, such as a model, is given back itself.
 
@@ -81,11 +82,14 @@ def unflatten(
     if isinstance(structure, Constant):
         return structure.value
     kind, keys, children = structure
-    values = [unflatten(child, tensors, native, copies) for child in children]
+    values = [unflatten(child, tensors, native, copies, rebuilt) for child in children]
     if kind is dict:
         return dict(zip(keys or (), values, strict=True))
     if not getattr(kind, "may_stay_itself", False):
-        return kind(values)
+        node = kind(values)
+        if rebuilt is not None and isinstance(kind, RegisteredDef) and has_tensors(structure):
+            rebuilt.append(node)
+        return node
     if copies is None:
         return kind(values) if (source := kind.source) is None else source
     copies.append(kind(values))

@@ -1,4 +1,4 @@
-"""Tells whether a second run of a function reproduced the first."""
+"""Tells whether two computations of the same thing agree."""
 
 from __future__ import annotations
 
@@ -24,3 +24,11 @@ def differs(namespace: Any, new: Any, old: Any, dtype: str, *, same_kernels: boo
     allowed = epsilon**0.75 * scale if same_kernels else epsilon**0.5 * scale + epsilon**0.75
     agrees = (new == old) | (abs(new - old) <= allowed) | (xp.isnan(new) & xp.isnan(old))
     return ~agrees.all()
+
+
+def probe_factor(tensors: list[Any]) -> int:
+    """A backward pass that clips or masks is not proportional to cotangents of this sign and size.
+
+    A power of two scales floats exactly.
+    """
+    return -(2**16) if all(x.dtype.itemsize > 2 for x in tensors) else -4

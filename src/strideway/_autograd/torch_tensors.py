@@ -35,6 +35,10 @@ def clone(x: Any, reason: Reason = clones.INPUT) -> Any:
     return copy
 
 
+def dense(gradient: Any) -> Any:
+    return gradient if gradient.layout is torch.strided else gradient.to_dense()
+
+
 def stack(rows: Sequence[Sequence[Any]]) -> list[Any]:
     """Joins the results of one call for each row."""
     stacked = [torch.stack(column) for column in zip(*rows, strict=True)]

@@ -19,16 +19,18 @@ from jax.tree_util import tree_leaves, tree_structure
 from ..._core import convert
 from .. import clones
 from ..calls import Call, Expected, Inner, Op
-from ..errors import NeedsLoop, not_repeatable
-from ..jax_thread_pool import is_occupied, refuse_deadlock, run_compiled
+from ..closure import Closure
+from ..errors import NeedsLoop, lost_state, no_second_order, not_repeatable
+from ..graphs import Graph
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Steps, derivatives, replaced
 from ..structure import NATIVE, Branch, Structure, flatten, is_stable
-from ..tolerance import differs
+from ..tolerance import differs, probe_factor
 
 _call = getattr(operator, "call", lambda function, *arguments: function(*arguments))  # as in 3.10
 
 _SIGNATURES = 256  # kept for each function, not counting shapes
+_VERSIONS = 8  # of what a function closes over, as a model has one for training and one for tests
 _SMALL = 4096  # bytes, so few that a copy by JAX would not matter
 _TAKEN_AS_THEY_ARE = frozenset(map(np.dtype, ("float32", "bfloat16", "float16", "int32", "bool")))
 _NEEDS_VALUES = (
@@ -38,8 +40,8 @@ _NEEDS_VALUES = (
     jax.errors.TracerIntegerConversionError,
 )
 
-# From the native arrays and the inputs to {structure: results}. A dict's key passes through every
-# transformation, and is cached with each compiled shape.
+# From the arrays that are JAX's already, and the inputs, to {structure: results}. A dict's key
+# passes through every transformation, and is cached with each compiled shape.
 Flat = Callable[..., dict[Structure | None, list[Any]]]
 
 
@@ -69,7 +71,7 @@ def _derivative(check: Any, function: Flat, step: Derivative, native: Any, *inpu
         results, derivatives = jax.jvp(chosen, varied, seeds)
     else:
         results, pull = jax.vjp(chosen, *varied)
-    if step.checked and check:
+    if first and check:
         check(results, first)
     return {None: derivatives if step.is_forward else _conjugated(pull(_conjugated(seeds)))}
 
@@ -150,48 +152,78 @@ def _state_of(objects: list[Any]) -> tuple[Structure, list[Any]]:
     return flatten(objects, take), arrays
 
 
-def _invoke_on_copies(call: Call, inputs: Sequence[Any]) -> list[Any]:
+def _invoke(call: Call, inputs: Sequence[Any], steps: Steps | None) -> list[Any]:
+    """Runs the function so that its state changes once, and no change is lost.
+
+    `steps` are those of a run that is not compiled, and None for a trace. Only the first such run,
+    for one row, may change anything but copies.
+    """
     copies: list[Any] = []
-    function = call.bind(inputs, copies)
-    structure, arrays = _state_of(copies)
-    returned = function()
+    rebuilt: list[Any] = []
+    function = call.bind(inputs, None if steps == () else copies, rebuilt)
+    (structure, arrays), held = _state_of(copies), _state_of(rebuilt)[1]
+    closure = Closure(call) if steps != () else None
+    results = call.accept(function())
+    if closure and closure.has_lost_arrays(Closure(call)):
+        fix = "pass that state as an argument, and return its new value"
+        raise lost_state(call.inner.name, "an array that it closes over", fix)
+    if {*map(id, _state_of(rebuilt)[1])} - {*map(id, [*results, *held])}:
+        fix = "return the model's state beside the results, and pass it to the next call"
+        raise lost_state(call.inner.name, "a model that holds its caller's tensors", fix)
     structure_after, arrays_after = _state_of(copies)
-    if structure != structure_after or any(map(operator.is_not, arrays, arrays_after)):
+    has_changed = structure != structure_after or any(map(operator.is_not, arrays, arrays_after))
+    if has_changed and not derivatives(steps or ()):
         raise _Stateful
-    return call.accept(returned)
+    return results
 
 
 class _Program:
-    """The function for one set of constant arguments, compiled for whatever steps are asked."""
+    """The function for one set of constant arguments, compiled for whatever steps are asked.
 
-    def __init__(self, inner: Inner, arguments: Structure, expected: Expected | None) -> None:
+    The arrays that the function closes over are passed in, so new ones need no new trace.
+    """
+
+    def __init__(
+        self, inner: Jax, arguments: Structure, expected: Expected | None, version: object
+    ) -> None:
         # A model's other leaves, such as its activation functions, count by their identity.
         assert isinstance(arguments, Branch)
         if not all(map(is_stable, arguments.children[:2])):
             raise _Mutable
 
-        def flat(native: Any, *inputs: Any) -> Any:
-            call = Call(inner, arguments, native, expected)
-            results = _invoke_on_copies(call, inputs)
-            return {call.result: results}
+        def traced(own: Any, *inputs: Any) -> Any:
+            def flat(native: Any, *inputs: Any) -> Any:
+                call.native = native
+                results = _invoke(call, inputs, None)
+                return {call.result: results}
 
-        def traced(*arguments: Any) -> Any:
-            closed, shapes = jax.make_jaxpr(flat, return_shape=True)(*arguments)
-            self._has_custom_vjp |= _uses_custom_vjp(closed.jaxpr)
-            constants, inputs = map(_own_constant, closed.consts), tree_leaves(arguments)
-            results = jax.core.eval_jaxpr(closed.jaxpr, list(constants), *inputs)
+            flat.__name__ = inner.name
+            call = Call(inner, arguments, (), expected)
+            closure, (native, captured) = Closure(call), own
+            if inner.versions.get(closure.key) is not version:  # a backward pass, too late
+                raise not_repeatable(inner.name)
+            closed, shapes = jax.make_jaxpr(flat, return_shape=True)(native, *inputs)
+            inner.note_version(Closure(call).key, version)  # as the trace itself has left it
+            self.has_custom_vjp |= _uses_custom_vjp(closed.jaxpr)
+            passed = dict(zip(map(id, closure.arrays), captured, strict=True))
+            used = {*map(id, closed.consts)}
+            self.fixed |= {i: x for i, x in enumerate(closure.arrays) if id(x) not in used}
+            constants = [
+                passed[id(x)] if id(x) in passed else _own_constant(x) for x in closed.consts
+            ]
+            results = jax.core.eval_jaxpr(closed.jaxpr, constants, *tree_leaves((native, inputs)))
             return tree_structure(shapes).unflatten(results)
 
-        flat.__name__ = traced.__name__ = inner.name  # for JAX's messages and profiles
-        self._has_custom_vjp = False
+        traced.__name__ = inner.name  # for JAX's messages and profiles
+        self.has_custom_vjp, self.can_trace = False, True
+        self.fixed: dict[int, Any] = {}  # the closure's arrays that a trace may have read itself
         self._plain = jax.jit(traced)
         self._compiled: dict[Steps, Flat] = {(): self._plain}
-        self.can_trace = True
 
     def compiled(self, steps: Steps) -> Flat:
         function = self._compiled.get(steps)
         if function is None:
-            transformed = _transformed(self._plain, steps, lambda: self._has_custom_vjp)
+            transformed = _transformed(self._plain, steps, lambda: self.has_custom_vjp)
             function = self._compiled[steps] = jax.jit(transformed)
         return function
 
@@ -202,7 +234,7 @@ def _is_on_host() -> bool:
 
 
 class Jax(Inner):
-    title = "JAX"
+    framework, title = "jax", "JAX"
     tensor_types = (jax.Array,)
     result_types = (jax.Array, np.ndarray, np.generic)
     vectorises = True
@@ -211,13 +243,33 @@ class Jax(Inner):
     def __init__(self, fn: Callable[..., Any], outer: str, out_like: Any) -> None:
         super().__init__(fn, outer, out_like)
         self._program = lru_cache(maxsize=_SIGNATURES)(partial(_Program, self))
+        self.versions: dict[Any, object] = {}  # of the function, by what it closes over
+        self._latest: tuple[Closure, object] | None = None
 
-    def run(self, op: Op, sources: Sequence[Any], *, in_callback: bool = False) -> list[Any]:
+    def _version_of(self, call: Call) -> tuple[Closure, object]:
+        has_objects = bool(call.objects)
+        if not has_objects and (latest := self._latest) and latest[0].is_current():
+            return latest
+        closure = Closure(call)
+        found = closure, self.versions.get(closure.key) or self.note_version(closure.key, object())
+        self._latest = None if has_objects else found
+        return found
+
+    def note_version(self, key: Any, version: object) -> object:
+        self.versions[key] = version
+        for old in list(self.versions)[:-_VERSIONS]:
+            self.versions.pop(old, None)
+        return version
+
+    def run(
+        self, op: Op, sources: Sequence[Any], kept: list[Graph], *, in_callback: bool = False
+    ) -> list[Any]:
         call, inputs = op.call, [self._operand(x) for x in sources]
-        launch = partial(run_compiled, self.name) if is_occupied() else _call
+        if len(op.steps) > 1 and (not call.traced or call.traced.has_custom_vjp):
+            self._require_linear(op, sources)
         if call.traced:
-            answer = launch(call.traced.compiled(op.steps), call.native, *inputs)
-        elif not (answer := self._trace(op, launch, inputs)):
+            answer = call.traced.compiled(op.steps)((call.native, call.captured), *inputs)
+        elif not (answer := self._trace(op, _call, inputs)):
             return [convert(x, "strideway", copy=True) for x in self._run_eagerly(op, sources)]
         ((structure, results),) = answer.items()
         call.result = call.result or structure
@@ -240,35 +292,58 @@ class Jax(Inner):
             view = convert(tensor, "numpy")
             if view.dtype in _TAKEN_AS_THEY_ARE:
                 return view
-        return convert(tensor, "jax")
+        return convert(tensor, "jax", writable=False)
+
+    def _require_linear(self, op: Op, sources: Sequence[Any]) -> None:
+        """Of a backward pass that is being differentiated, with a custom rule in it."""
+        places = [index for index, step in enumerate(op.steps) if isinstance(step, Derivative)]
+        if len(places) < 2:
+            return
+        first, second = derivatives(op.steps)[:2]
+        around = [step for step in op.steps[places[0] :] if isinstance(step, Batch)]
+        batches = [step._replace(mapped=step.mapped[: second.arity]) for step in around]
+        once = Op(op.call, (*op.steps[: places[0] + 1], *batches))
+        primals, seeds, rest = first.split(sources[: second.arity])
+        factor, ones = probe_factor(seeds), [x.new_ones(x.shape) for x in seeds]
+        scaled = self.run(once, [*primals, *[x * factor for x in ones], *rest], [])
+        for pair in zip(scaled, self.run(once, [*primals, *ones, *rest], []), strict=True):
+            new, old = (convert(x, "jax", writable=False) for x in pair)
+            if old.size and differs(jnp, new / factor, old, spec_of(old).dtype, same_kernels=False):
+                raise no_second_order(
+                    self.name, "its backward pass is not linear, as when it clips"
+                )
 
     def _trace(self, op: Op, launch: Callable[..., Any], inputs: list[Any]) -> Any:
         """What `launch` makes of the compiled function, or None if the function needs values."""
+        call = op.call
+        closure, version = self._version_of(call)
         try:
-            program = self._program(op.call.arguments, op.call.expected)
+            program = self._program(call.arguments, call.expected, version)
         except _Mutable:
             return None
         if not program.can_trace:
             return None
+        if program.fixed and any(
+            closure.arrays[index] is not x for index, x in program.fixed.items()
+        ):
+            self._latest, version = None, self.note_version(closure.key, object())
+            program = self._program(call.arguments, call.expected, version)
         try:
-            answer = launch(program.compiled(op.steps), op.call.native, *inputs)
+            answer = launch(program.compiled(op.steps), (call.native, closure.arrays), *inputs)
         except (*_NEEDS_VALUES, _Stateful):
             program.can_trace = False
             return None
-        op.call.traced = program
+        call.traced, call.captured = program, closure.arrays
         return answer
 
     def _run_eagerly(self, op: Op, sources: Sequence[Any]) -> list[Any]:
-        def flat(native: Any, *inputs: Any) -> Any:
-            # The forward pass may have changed a model's state. Copies have the state from before.
-            copies: list[Any] | None = [] if derivatives(op.steps) else None
-            return {None: op.call.accept(op.call.bind(inputs, copies)())}
+        def flat(_: Any, *inputs: Any) -> Any:
+            return {None: _invoke(op.call, inputs, op.steps)}
 
-        refuse_deadlock(self.name)
-        inputs = [convert(x, "jax") for x in sources]
+        inputs = [convert(x, "jax", writable=False) for x in sources]
         try:
             return _transformed(flat, op.steps, lambda: True, self.name)((), *inputs)[None]
-        except _NEEDS_VALUES:
+        except (*_NEEDS_VALUES, _Stateful):
             if any(isinstance(step, Batch) for step in op.steps):
                 raise NeedsLoop from None
             raise

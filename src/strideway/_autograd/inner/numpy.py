@@ -10,16 +10,18 @@ import numpy as np
 from ..._core import convert
 from ..calls import Call, Op
 from ..errors import unsupported
+from ..graphs import Graph
 from ..steps import Steps, derivatives
 from .aliasing import unaliased
 from .looping import Looping
 
 
 class NumPy(Looping):
-    title = "NumPy"
+    framework, title = "numpy", "NumPy"
     tensor_types = (np.ndarray,)
     result_types = (np.ndarray, np.generic)
     differentiates = False
+    runs_on_gpu = False
 
     def check(self, steps: Steps) -> None:
         if derivatives(steps):
@@ -27,11 +29,12 @@ class NumPy(Looping):
             message = f"{self.name} is written in NumPy, which has no gradients: it is forward only"
             raise unsupported(message, f"write it in a framework that has them, or pass it {cut}")
 
-    def run_row(self, op: Op, sources: Sequence[Any], *, in_callback: bool) -> list[Any]:
-        results = op.call.invoke(
-            [convert(x, "numpy", copy=in_callback or None, writable=False) for x in sources]
-        )
-        return results if in_callback else unaliased(results, _owns_memory)
+    def run_row(
+        self, op: Op, sources: Sequence[Any], kept: list[Graph], *, in_callback: bool
+    ) -> list[Any]:
+        copy = in_callback or None
+        inputs = [convert(x, "numpy", device="cpu", copy=copy, writable=False) for x in sources]
+        return unaliased(op.call.invoke(inputs), _owns_memory)
 
     def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
         with np.errstate(all="ignore"):

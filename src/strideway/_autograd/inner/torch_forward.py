@@ -1,7 +1,7 @@
-"""Forward mode, derived from reverse mode so that the two cannot disagree.
+"""Forward mode, derived from the graph of reverse mode so that the two cannot disagree.
 
-PyTorch's own forward mode passes through `no_grad`, skips hooks, and has separate rules for custom
-functions. The backward pass is linear in its cotangents, so differentiating it by them gives the
+PyTorch's own forward mode passes through `no_grad`, skips hooks, and would run the function again.
+The backward pass is linear in its cotangents, so differentiating it by them gives the
 Jacobian-vector product that reverse mode implies.
 """
 
@@ -12,77 +12,95 @@ from typing import Any
 
 import torch
 
-from ..._process.signals import reraise_interrupt
+from ..._process.signals import tolerating
+from ..errors import unsupported
+from ..tolerance import probe_factor
 from ..torch_tensors import tensors_differ
-from .torch_engine import differentiable, refuse_once_differentiable, vjp
+from .torch_backward import probes, refuse_once_differentiable, vjp
 
 # A Jacobian is built with one backward pass for each element of the results, up to so many.
 MOST_BACKWARD_PASSES = 4096
 
-
-def functional_jvp(function: Callable[..., Any], varied: Sequence[Any], tangents: Any) -> Any:
-    """The results' tangents, inside `torch.func`, where every backward is built in."""
-    results, pullback = torch.func.vjp(function, *varied)
-    _, pushforward = torch.func.vjp(pullback, [torch.ones_like(x) for x in results])
-    return pushforward(tuple(tangents))[0]
+LinearMap = Callable[[Sequence[Any]], list[Any]]
 
 
-def jvp(name: str, results: Any, varied: Any, tangents: Any, nested: bool) -> list[Any] | None:
-    """The tangents of results that have a graph, or None if that graph cannot give them."""
-    try:
-        if (found := _by_transposing(results, varied, tangents)) is not None:
-            return found
-    except RuntimeError as error:  # an operation has no double backward
-        reraise_interrupt(error)
-    if sum(x.numel() for x in results) > MOST_BACKWARD_PASSES:
-        return None
-    try:
-        found = [_by_rows(result, varied, tangents, nested) for result in results]
-    except RuntimeError as error:  # there is no backward pass at all, as after some in-place steps
-        reraise_interrupt(error)
-        return None
-    refuse_once_differentiable(name, found)
-    return found
+def pushforward(name: str, results: Any, varied: Any, rows: int) -> LinearMap:
+    """From the tangents of `varied` to those of `results`, which all have `rows` rows."""
+    with tolerating(RuntimeError):  # an operation has no double backward
+        cotangents = [x.requires_grad_() for x in probes(results)]
+        gradients = vjp(results, varied, [x.clone() for x in cotangents], True)
+        if _can_be_transposed(results, varied, gradients, cotangents):
+            return lambda tangents: vjp(gradients, cotangents, tangents, False)
+    if sum(x.numel() for x in results) > MOST_BACKWARD_PASSES * rows:
+        message = f"{name} has no forward mode: its backward pass cannot be transposed"
+        raise unsupported(message, "use reverse mode, such as grad, vjp or jacrev")
+    return lambda tangents: [_by_elements(x, varied, tangents, rows) for x in results]
 
 
-def _by_transposing(results: Any, varied: Any, tangents: Any) -> list[Any] | None:
-    """None if a hook or a custom backward is not linear, or hides its work from autograd."""
-    generator = torch.Generator().manual_seed(0)
+def differentiable(name: str, push: LinearMap, results: Any, varied: Any, inputs: Any) -> LinearMap:
+    """`push`, as a function of its tangents and of all the graph's `inputs`.
 
-    def scaled(x: Any) -> Any:
-        factors = torch.rand(x.shape, generator=generator, device="cpu", dtype=torch.float32) + 1
-        return x.detach() * factors.to(x)
+    Its own graph would not do. That has one backward pass more than the order asks for, and
+    PyTorch's third order of a normalisation layer is wrong.
+    """
+    graph = name, push, results, varied
+    return lambda tangents: list(_Pushforward.apply(graph, *tangents, *inputs))
 
-    cotangents = [scaled(torch.ones_like(x)).requires_grad_() for x in results]
-    tangents = [differentiable(x) for x in tangents]
-    gradients = vjp(results, varied, [x.clone() for x in cotangents], True)
-    found: list[Any] = vjp(gradients, cotangents, tangents, True)
 
-    # Another sign and size show up clipping and masking.
-    probes = [scaled(x) * -(64 if x.element_size() > 2 else 4) for x in cotangents]
+class _Pushforward(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, graph: Any, *tensors: Any) -> tuple[Any, ...]:
+        ctx.graph, ctx.tensors = graph, tensors
+        ctx.set_materialize_grads(False)
+        _, push, _, varied = graph
+        return tuple([x.detach() for x in push(tensors[: len(varied)])])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        name, _, results, varied = ctx.graph
+        tangents, inputs = ctx.tensors[: len(varied)], ctx.tensors[len(varied) :]
+        results = [x for x, seed in zip(results, cotangents, strict=True) if seed is not None]
+        nested = torch.is_grad_enabled()
+        with torch.enable_grad():
+            # A function marked once_differentiable leaves its mark only on seeds with a graph.
+            seeds = [
+                x if x.requires_grad else x.detach().requires_grad_()
+                for x in cotangents
+                if x is not None
+            ]
+            gradients = vjp(results, varied, [x.clone() for x in seeds], True)
+        refuse_once_differentiable(name, gradients)
+        return None, *gradients, *vjp(gradients, inputs, tangents, nested)
+
+
+def _can_be_transposed(results: Any, varied: Any, gradients: Any, cotangents: Any) -> bool:
+    """Not if a hook or a custom backward is not linear, or hides its work from autograd."""
+    tangents = [torch.zeros_like(x, requires_grad=True) for x in varied]
+    found = vjp(gradients, cotangents, tangents, True)
+    seeds = [x.square() * probe_factor([*results, *varied]) for x in probes(results)]
 
     def agrees(part: slice) -> bool:
-        actual = vjp(results[part], varied, [x.clone() for x in probes[part]], False)
+        actual = vjp(results[part], varied, [x.clone() for x in seeds[part]], False)
         if len(results[part]) > 1 and not all(x.isfinite().all() for x in actual):
             # One result's infinite slope would hide every other's error.
             return all(agrees(slice(index, index + 1)) for index in range(len(results)))
-        pairs = zip(vjp(found[part], tangents, probes[part], False), actual, strict=True)
+        pairs = zip(vjp(found[part], tangents, seeds[part], False), actual, strict=True)
         return not any(tensors_differ(new, old, same_kernels=False) for new, old in pairs)
 
-    return found if agrees(slice(None)) else None
+    return agrees(slice(None))
 
 
-def _by_rows(result: Any, varied: Any, tangents: Any, nested: bool) -> Any:
-    """Multiplies the tangents by each row of the Jacobian, as reverse mode gives it."""
+def _by_elements(result: Any, varied: Any, tangents: Any, rows: int) -> Any:
+    """Multiplies the tangents by the gradient of each element, for all rows at once."""
+    count = result.numel() // rows
 
     def element(index: int, unit: complex) -> Any:
-        cotangent = result.new_zeros(result.numel())
-        cotangent[index] = unit
-        # A function marked once_differentiable leaves its mark only if the cotangent has a graph.
-        seed = cotangent.requires_grad_(nested).view(result.shape).clone()
-        row = vjp([result], varied, [seed], nested)
-        return unit * sum((x.conj() * t).real.sum() for x, t in zip(row, tangents, strict=True))
+        seed = result.new_zeros(rows, count)
+        seed[:, index] = unit
+        pairs = zip(vjp([result], varied, [seed.view(result.shape)], False), tangents, strict=True)
+        terms = [(x.conj() * t).real.reshape(rows, x.numel() // rows) for x, t in pairs]
+        return unit * torch.cat(terms, 1).sum(1)
 
     units = (1, 1j) if result.is_complex() else (1,)
-    elements = [sum(element(index, unit) for unit in units) for index in range(result.numel())]
-    return torch.stack(elements).to(result.dtype).view(result.shape) if elements else result
+    elements = [sum(element(index, unit) for unit in units) for index in range(count)]
+    return torch.stack(elements, 1).to(result.dtype).view(result.shape) if elements else result

@@ -1,8 +1,4 @@
-"""NVIDIA Warp.
-
-The forward pass only runs the function. The backward pass runs it again under a tape: a tape kept
-from the forward pass would read whatever a later call had left in the function's buffers.
-"""
+"""NVIDIA Warp. A forward pass that will be differentiated runs under a tape, which is kept."""
 
 from __future__ import annotations
 
@@ -10,29 +6,29 @@ import inspect
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import Any
 
-import numpy as np
 import warp as wp
 
 from ..._convert.options import find_dtype
-from ..._core import convert, view
+from ..._core import convert
 from ..._errors import refusal
 from ..._process.forks import fork_safe_lock
 from ..._process.signals import tolerating
-from .. import clones
+from .. import graphs
 from ..calls import Call, Op
-from ..errors import WroteToInput, not_repeatable, unsupported
-from ..host import on_host
+from ..errors import WroteToInput, unsupported
+from ..graphs import Graph
 from ..specs import spec_of
-from ..steps import Derivative, Steps, derivatives
+from ..steps import Derivative, Record, Steps, derivatives
 from ..structure import Path, tensor_paths
-from ..tolerance import differs
+from ..views import on_host
 from .aliasing import unaliased
 from .looping import Looping
-from .warp_adjoints import Adjoints, check_patch
 from .warp_dry_run import launches_skipped
-from .warp_tape import Tape, add
+from .warp_graph import WarpGraph
+from .warp_tape import add
 
 # Warp has one tape and one current device for all threads.
 _LOCK = fork_safe_lock()
@@ -57,13 +53,19 @@ def _declared_dtypes(fn: Callable[..., Any]) -> dict[Path, Any]:
     return declared
 
 
+@lru_cache(maxsize=256, typed=True)
+def _family(dtype: Any) -> Any:
+    return find_dtype(dtype).scalar.family
+
+
 def _checksum(array: Any) -> int:
     return zlib.crc32(on_host(array).reshape(-1).view("uint8"))
 
 
 class Warp(Looping):
-    title = "Warp"
+    framework, title = "warp", "Warp"
     tensor_types = (wp.array,)
+    keeps_graphs = True
     lacks_scalars = True
 
     def __init__(self, fn: Callable[..., Any], outer: str, out_like: Any) -> None:
@@ -79,15 +81,27 @@ class Warp(Looping):
             message = f"{self.name} is written in Warp, whose tape has no forward mode"
             raise unsupported(message, "use reverse mode, such as grad, vjp or jacrev")
 
-    def run_row(self, op: Op, sources: Sequence[Any], *, in_callback: bool) -> list[Any]:
+    def run_row(
+        self, op: Op, sources: Sequence[Any], kept: list[Graph], *, in_callback: bool
+    ) -> list[Any]:
         with _LOCK:
-            if not op.steps:
-                return self._forward(op.call, sources)
-            (step,) = derivatives(op.steps)
-            return self._backward(op.call, step, sources)
+            match op.steps:
+                case [Record() as step]:
+                    graph = self._record(op.call, sources)
+                    results = [convert(x, "strideway", copy=True) for x in graph.results]
+                    return [*results, graph.tokens(step, kept)]
+                case [Derivative() as step]:
+                    _, seeds, (token,) = step.split(sources)
+                    ((serial, _),) = graphs.read(on_host(token))
+                    return graphs.find(self.name, serial).backward(step, seeds)  # type: ignore[no-any-return]
+            return self._forward(op.call, sources)
+
+    def add(self, total: Any, gradient: Any) -> None:
+        with _LOCK:
+            add(total, gradient)
 
     def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
-        with _LOCK, launches_skipped(self.name):
+        with _LOCK, launches_skipped():
             return super().dry_run(call, dummies)
 
     def _dtypes(self, call: Call, sources: Sequence[Any]) -> list[Any]:
@@ -96,7 +110,7 @@ class Warp(Looping):
             return [None] * len(sources)
         dtypes = [self._declared.get(path) for path in tensor_paths(call.arguments)]
         for dtype, x in zip(dtypes, sources, strict=True):
-            if dtype and find_dtype(dtype).scalar.family != find_dtype(x.dtype).scalar.family:
+            if dtype and _family(dtype) != _family(x.dtype):
                 message = f"{self.name} takes an array of {dtype.__name__}, but got {spec_of(x)}"
                 raise refusal("dtype", message, "cast the argument before the call")
         return dtypes
@@ -113,62 +127,38 @@ class Warp(Looping):
             # At once: a result may point into an input without keeping it alive.
             return unaliased(call.invoke(inputs), _owns_memory)
 
-    def _backward(self, call: Call, step: Derivative, sources: Sequence[Any]) -> list[Any]:
-        check_patch()
-        primals, seeds, first = step.split(sources)
+    def _record(self, call: Call, sources: Sequence[Any]) -> WarpGraph:
+        _check_patches()
         # Copies, so that two arguments over the same memory have gradients of their own.
-        inputs = [
-            wp.clone(convert(x, "warp", dtype=dtype, writable=False), requires_grad=i in step.wrt)
-            for i, (x, dtype) in enumerate(zip(primals, self._dtypes(call, primals), strict=True))
-        ]
-        for x in inputs:
-            clones.record(clones.INPUT, x.size * wp.types.type_size_in_bytes(x.dtype))
-        with _on_device_of(inputs), Adjoints(inputs) as adjoints:
-            with self._unwritten(inputs), Tape() as tape:
-                results = call.invoke(inputs)
-            results = [results[index] for index in step.of]
-            for new, old in zip(results, first, strict=False):
-                self._check_repeated(new, old)
-            tape.warn_of_overwrites(self.name)
-            for result, seed in zip(results, seeds, strict=True):
-                if _repeats_elements(result):
-                    message = f"{self.name} returned an array that is broadcast by its strides"
-                    raise unsupported(message, "fill a new array from it, by a kernel")
-                add(result.grad or result, seed)  # results may share memory
-            tape.backward()
-            reached = tape.reached(inputs, adjoints.memory_of) - {None}
-            if any(adjoints.memory_of(x) not in reached and on_host(x).any() for x in results):
-                raise unsupported(
-                    f"a result of {self.name} was made by nothing on Warp's tape, so it has no "
-                    "gradient: the tape sees kernels and wp.copy, but not NumPy or wp.utils",
-                    "compute it in a kernel, or detach it after the call if it is a constant",
-                )
-        return [inputs[i].grad if inputs[i].size else inputs[i] for i in step.wrt]
+        pairs = zip(sources, self._dtypes(call, sources), strict=True)
+        inputs = [convert(x, "warp", dtype=dtype, copy=True) for x, dtype in pairs]
+        with _on_device_of(inputs):
+            graph = WarpGraph(self.name, call.invoke, inputs)
+        if graph.has_written_input:
+            raise self._wrote_to_input()
+        return graph
 
     @contextmanager
     def _unwritten(self, arrays: list[Any]) -> Iterator[None]:
         before = [_checksum(x) for x in arrays]
         yield
         if before != [_checksum(x) for x in arrays]:
-            raise WroteToInput(
-                f"{self.name} wrote to an input in place, which makes gradients wrong."
-                "\n  fix: write to a new array, such as wp.zeros_like(x), and return that"
-            )
+            raise self._wrote_to_input()
 
-    def _check_repeated(self, result: Any, first: Any) -> None:
-        old = on_host(first)
-        new = on_host(result)
-        if new.size != old.size:
-            raise not_repeatable(self.name)
-        wide = old.dtype if old.itemsize > 2 else "float32"
-        pair = new.reshape(old.shape).astype(wide, copy=False), old.astype(wide, copy=False)
-        with np.errstate(invalid="ignore", over="ignore"):
-            if old.size and differs(np, *pair, view(old).dtype, same_kernels=result.device.is_cpu):
-                raise not_repeatable(self.name)
+    def _wrote_to_input(self) -> WroteToInput:
+        return WroteToInput(
+            f"{self.name} wrote to an input in place, which makes gradients wrong."
+            "\n  fix: write to a new array, such as wp.zeros_like(x), and return that"
+        )
 
 
-def _repeats_elements(array: Any) -> bool:
-    return any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))
+@cache
+def _check_patches() -> None:
+    """Without them a gradient would be lost in silence, so there is no fallback."""
+    graph = WarpGraph("", lambda _: [wp.clone(wp.empty(1, dtype=float, device="cpu"))], [])
+    if not graph.launches:
+        message = f"Strideway cannot attach gradients to the arrays of Warp {wp.__version__}"
+        raise unsupported(message, "upgrade Strideway, or use an earlier version of Warp")
 
 
 def _on_device_of(arrays: list[Any]) -> Any:

@@ -1,128 +1,165 @@
 """Gives every Warp array that a function uses an adjoint.
 
 Warp passes no gradient through an array that was made without `requires_grad=True`, or through a
-second array over the same memory, and says nothing. It always asks by the property `grad`, so for
-the length of a recording that property makes whatever is missing. Arrays over the same memory get
-adjoints over the same memory.
+second array over the same memory, and says nothing. It always asks by the property `grad`, so
+during both passes that property makes whatever is missing. Arrays over the same memory get adjoints
+over the same memory.
 """
 
 from __future__ import annotations
 
-import threading
 from bisect import bisect_left
-from functools import cache
-from typing import Any, NamedTuple
+from ctypes import memset
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
 
 import warp as wp
 
+from ..._core import allocate, convert
 from ..._errors import ConversionError
-from ..._process.signals import reraise_interrupt
+from ..._model.dtypes import BY_NAME
 from ..errors import unsupported
 from ..specs import spec_of
+from .warp_patches import own_grad
+
+size_of = lru_cache(maxsize=256)(wp.types.type_size_in_bytes)
 
 
-class _Region(NamedTuple):
-    start: int
-    end: int
-    adjoint: Any  # the array that keeps its adjoints' memory alive; None if it is such memory
-    shift: int  # from the address of a value to that of its adjoint
-
-
-def _span(array: Any) -> tuple[int, int]:
+def span_of(array: Any) -> tuple[int, int]:
+    if array.is_contiguous:
+        return array.ptr, array.ptr + array.size * size_of(array.dtype)
     reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
     start = array.ptr + sum(min(reach, 0) for reach in reaches)
-    return start, start + sum(map(abs, reaches)) + wp.types.type_size_in_bytes(array.dtype)
+    return start, start + sum(map(abs, reaches)) + size_of(array.dtype)
 
 
-def _can_have_adjoint(array: Any) -> bool:
-    if not array.ptr or not array.size:
-        return False
+@lru_cache(maxsize=256)
+def _floats_in(dtype: Any) -> tuple[tuple[int, ...], int] | None:
+    """The shape of one element and the number of its scalar type, if those are floats."""
     try:
-        return spec_of(array).is_differentiable
+        spec = spec_of(SimpleNamespace(shape=(), dtype=dtype))
     except ConversionError:  # a struct
-        return hasattr(array.dtype, "vars")
+        return None
+    return (spec.shape, BY_NAME[spec.dtype].number) if spec.is_differentiable else None
+
+
+class Memory:
+    """That of one array and of its views, and what the tape has seen done to it."""
+
+    adjoint: Any = None  # the array that holds its adjoints
+    shift = 0  # from the address of a value to that of its adjoint
+    is_input = False
+    is_written = False  # on the tape
+    may_be_written = False  # on the tape, by a native function
+    is_filled = False  # with a constant, by `fill_`
+    is_zeroed = False
+    is_read = False  # by a kernel, whose adjoint will read it again
+    is_private = False  # nothing but the tape refers to it
+    read_span: tuple[int, int] | None = None
+
+    def __init__(self, start: int, end: int, escapes: int) -> None:
+        self.start, self.end = start, end
+        self.escapes = escapes  # how values had left the tape's sight before its first use
+        self.arrays: list[Any] = []  # the first covers the others
+        self.reads: list[Any] = []  # those that are not yet in `read_span`
+
+    @property
+    def has_changed(self) -> bool:
+        return self.is_written or self.is_filled or self.is_zeroed
 
 
 class Adjoints:
-    """A context in which each array's `grad` exists, and starts at zero. Only one may be open."""
+    """It holds every array that it has met, which keeps their identities from being reused."""
 
-    def __init__(self, inputs: list[Any]) -> None:
-        self._inputs = inputs
-        self._thread = threading.get_ident()
-        self._standard = wp.array.grad
-        self._is_busy = False
-        self._seen: dict[int, Any] = {}  # also keeps their addresses from being reused
-        self._attached: list[Any] = []
-        self._regions: list[_Region] = []  # in order, and apart
+    def __init__(self) -> None:
+        self.memories: list[Memory] = []
+        self.by_array: dict[int, Memory | None] = {}  # None for an adjoint, which needs none
+        self.escapes = 0
+        self._gradients: list[Any] = []
+        self._given: dict[int, Any] = {}  # the gradients that we made, by the array's identity
+        self._starts: list[int] = []
+        self._in_order: list[Memory] = []  # those that have adjoints
 
-    def __enter__(self) -> Adjoints:
-        wp.array.grad = self._standard.getter(lambda array: self._grad(array))
-        for array in self._inputs:  # before any other array over their memory
-            self._grad(array)
-        return self
+    def attach(self, *, attached: bool) -> None:
+        """Between the passes the function's buffers may serve other calls, and must have none."""
+        for memory in self.memories if self._given else ():
+            for array in () if memory.is_private else memory.arrays:
+                if id(array) in self._given:
+                    array.grad = self._given[id(array)] if attached else None
 
-    def __exit__(self, *_: object) -> None:
-        wp.array.grad = self._standard
-        for array in self._attached:
-            array.grad = None
+    def memory_of(self, array: Any) -> Memory | None:
+        """None for an adjoint, and for an array without elements."""
+        return self.by_array.get(id(array)) or self.meet(array)
 
-    def memory_of(self, array: Any) -> int | None:
-        """The same number for every array that shares a gradient with this one."""
-        region = self._region_at(*_span(array)) if id(array) in self._seen else None
-        return region.start if region else None
+    def allocate(self, array: Any) -> bool:
+        """Gives a new host array the gradient that it asked for, or leaves that to Warp."""
+        floats = array.deleter and array.is_contiguous and _floats_in(array.dtype)
+        if not (floats and array.ptr and array.device.is_cpu) or id(array) in self.by_array:
+            return own_grad(array) is not None
+        values = allocate(array.shape + floats[0], floats[1], 64)
+        memset(values.ptr, 0, values.nbytes)
+        array.grad = gradient = convert(values, "warp", dtype=array.dtype)
+        memory = self._new_memory(array.ptr, array.ptr + values.nbytes)
+        memory.arrays.append(array)
+        self._set_adjoint(memory, gradient, values.ptr - array.ptr)
+        self.by_array[id(array)], self.by_array[id(gradient)] = memory, None
+        return True
 
-    def _grad(self, array: Any) -> Any:
-        is_new = id(array) not in self._seen
-        if is_new and not self._is_busy and threading.get_ident() == self._thread:
-            self._is_busy = True
-            try:
-                self._register(array)
-            finally:
-                self._is_busy = False
-        return self._standard.fget(array)
+    def _new_memory(self, start: int, end: int) -> Memory:
+        self.memories.append(memory := Memory(start, end, self.escapes))
+        return memory
 
-    def _register(self, array: Any) -> None:
-        if id(array) in self._seen or not _can_have_adjoint(array):
-            return
-        self._seen[id(array)] = array
-        if isinstance(parent := getattr(array, "_ref", None), wp.array):
-            self._register(parent)
-        start, end = _span(array)
-        region = self._region_at(start, end) or self._add_region(array, start, end)
-        if region.adjoint is None:
-            return
-        address = array.ptr + region.shift
-        if array.grad is None:
-            array.grad = wp.array(
-                ptr=address,
-                dtype=array.dtype,
-                shape=array.shape,
-                strides=array.strides,
-                device=array.device,
-            )
-            self._attached.append(array)
-        elif array.grad.ptr != address:
-            raise _aliased()
+    def _set_adjoint(self, memory: Memory, adjoint: Any, shift: int) -> None:
+        memory.adjoint, memory.shift = adjoint, shift
+        self._starts.insert(place := bisect_left(self._starts, memory.start), memory.start)
+        self._in_order.insert(place, memory)
 
-    def _region_at(self, start: int, end: int) -> _Region | None:
-        place = bisect_left(self._regions, (end,))
-        if not place or (region := self._regions[place - 1]).end <= start:
+    def meet(self, array: Any) -> Memory | None:
+        if not (array.ptr and array.size) or id(array) in self.by_array:
             return None
-        if not (region.start <= start and end <= region.end):
-            raise _aliased()
-        return region
+        parent = None
+        if isinstance(array._ref, wp.array) and not (parent := self.memory_of(array._ref)):
+            return None
+        start, end = span_of(array)
+        is_differentiable = _floats_in(array.dtype) or hasattr(array.dtype, "vars")
+        memory = self._memory_at(start, end) if is_differentiable else parent
+        memory = memory or self._new_memory(start, end)
+        memory.arrays.append(array)
+        self.by_array[id(array)] = memory
+        if is_differentiable:
+            self._give_adjoint(array, memory)
+        return memory
 
-    def _add_region(self, array: Any, start: int, end: int) -> _Region:
-        if array.grad is None:
-            adjoint = wp.zeros(-(-(end - start) // 8), dtype=wp.uint64, device=array.device)
-            shift = adjoint.ptr - start
-        else:
-            adjoint, shift = array.grad, array.grad.ptr - array.ptr
-            adjoint.zero_()  # a buffer that is used on every call still has the last gradient
-        region = _Region(start, end, adjoint, shift)
-        for each in (region, _Region(start + shift, end + shift, None, 0)):
-            self._regions.insert(bisect_left(self._regions, (each.start,)), each)
-        return region
+    def _memory_at(self, start: int, end: int) -> Memory | None:
+        place = bisect_left(self._starts, end)
+        if not place or (memory := self._in_order[place - 1]).end <= start:
+            return None
+        if not (memory.start <= start and end <= memory.end):
+            raise _aliased()
+        return memory
+
+    def _give_adjoint(self, array: Any, memory: Memory) -> None:
+        gradient = own = own_grad(array)
+        if memory.adjoint is None:
+            if own is not None:  # a buffer that is used on every call still has the last gradient
+                self.by_array[id(own)] = None
+                own.zero_()
+                self._set_adjoint(memory, own, own.ptr - array.ptr)
+            else:
+                words = wp.zeros(
+                    -((memory.start - memory.end) // 8), wp.uint64, device=array.device
+                )
+                self._set_adjoint(memory, words, words.ptr - memory.start)
+        if gradient is None:
+            layout = {"dtype": array.dtype, "shape": array.shape, "strides": array.strides}
+            gradient = wp.array(ptr=array.ptr + memory.shift, device=array.device, **layout)
+        elif gradient.ptr != array.ptr + memory.shift:
+            raise _aliased()
+        self._gradients.append(gradient)
+        self.by_array[id(gradient)] = None
+        if own is None:
+            array.grad = self._given[id(array)] = gradient
 
 
 def _aliased() -> ConversionError:
@@ -131,26 +168,3 @@ def _aliased() -> ConversionError:
         "share a gradient",
         "make views by slicing or reshape, or copy with wp.clone",
     )
-
-
-def _patch_works() -> bool:
-    try:
-        source = wp.zeros(2, dtype=wp.float32, device="cpu")
-        with Adjoints([source]):
-            with wp.Tape() as tape:
-                copy = wp.clone(source[1:])
-            copy.grad.fill_(1.0)
-            tape.backward()
-            gradient = source.grad.numpy().tolist()
-        return bool(gradient == [0, 1] and source.grad is None)
-    except Exception as error:  # a patched attribute can change in any way
-        reraise_interrupt(error)
-        return False
-
-
-@cache
-def check_patch() -> None:
-    """Without the patch a gradient would be lost in silence, so there is no fallback."""
-    if not _patch_works():
-        message = f"Strideway cannot attach gradients to the arrays of Warp {wp.__version__}"
-        raise unsupported(message, "upgrade Strideway, or use an earlier version of Warp")

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import jax
@@ -17,14 +16,16 @@ from jax.interpreters import ad, batching, mlir
 
 from ..._core import convert
 from ..._errors import PrecisionWarning, refusal
-from .. import clones
+from .. import clones, graphs
 from ..arguments import begin
-from ..calls import GraphCache, Inner, Op
+from ..calls import Inner, Op
+from ..closure import Closure
 from ..errors import unsupported
 from ..specs import Spec, spec_of
-from ..steps import Batch, Derivative, Record, derivatives, replaced
+from ..steps import Batch, Derivative, Indices, Record, derivatives, replaced
 from ..structure import TENSOR
-from . import jax_callbacks, jax_checkpoint
+from . import jax_lowering
+from .jax_programs import turn
 
 try:
     from jax.extend.core import Primitive
@@ -41,8 +42,6 @@ primitive.multiple_results = True
 def _concrete(x: Any) -> Any:
     if not isinstance(x, jax.Array):
         return jnp.asarray(x)
-    # Waiting here means that no inner framework's lock is held while another callback is due.
-    x.block_until_ready()
     if len(x.sharding.device_set) == 1:
         return x
     clones.record(clones.CALLBACK, x.nbytes)
@@ -59,18 +58,23 @@ def _device_for(sources: Sequence[Any]) -> Any:
     return None
 
 
+def _turn(op: Op) -> Any:
+    return turn.lock if op.call.inner.keeps_graphs else nullcontext()
+
+
 def _run(*inputs: Any, op: Op) -> list[Any]:
     sources = [_concrete(x) for x in inputs]
-    results = op.call.inner.run(op, sources)
+    kept: list[graphs.Graph] = []
+    with _turn(op):
+        results = op.call.inner.run(op, sources, kept)
     device = _device_for(sources)
     if op.call.expected or derivatives(op.steps):
         pairs = zip(results, _avals(*sources, op=op), strict=True)
         arrays = [_fitted(x, aval, device) for x, aval in pairs]
     else:
         arrays = [convert(x, "jax", device=device) for x in results]
-    if op.cache and isinstance(op.steps[-1], Record):
-        # No backward pass can come without the replay state, but JAX's caches may hold the op.
-        op.cache.clear_after(arrays[-1])
+    for token in filter(graphs.may_be_tokens, arrays) if kept else ():
+        graphs.tie(list(kept), token)
     return arrays
 
 
@@ -83,27 +87,16 @@ def _avals(*inputs: Any, op: Op) -> list[Any]:
     if op.call.expected or derivatives(op.steps):
         specs = op.specs(inputs)
     else:
-        with jax.ensure_compile_time_eval():  # the function may use JAX too
+        op.call.may_have_state = not Closure(op.call).is_closed
+        op.call.may_be_on_gpu = op.call.inner.runs_on_gpu and jax_lowering.is_default_gpu()
+        with _turn(op), jax.ensure_compile_time_eval():  # the function may use JAX too
             specs = op.specs(inputs)
         _warn_of_narrowing(op.call.inner.name, specs)
     return [jax.core.ShapedArray(shape, _canonical(dtype)) for shape, dtype in specs]
 
 
-def _must_run(op: Op) -> bool:
-    """A traced call has given its caller the plain values of the run on made-up inputs. Only a
-    real run can show that they are constants, so it must not be dropped as unused."""
-    return not derivatives(op.steps) and op.call.has_plain_results
-
-
 def _abstract_eval(*inputs: Any, op: Op) -> tuple[list[Any], Any]:
-    avals = _avals(*inputs, op=op)
-    return avals, _callback_effects() if _must_run(op) else frozenset()
-
-
-@cache
-def _callback_effects() -> Any:
-    """Those of `jax.debug.callback`, which every transformation allows."""
-    return jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects
+    return _avals(*inputs, op=op), jax_lowering.effects_of(op)
 
 
 def _warn_of_narrowing(name: str, specs: list[Spec]) -> None:
@@ -130,41 +123,59 @@ def _inexact(arrays: Sequence[Any]) -> tuple[int, ...]:
     )
 
 
+Push = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], list[Any]]
+
+
+def _linearize(op: Op, primals: Sequence[Any], wrt: Indices) -> tuple[Any, list[Any], Push]:
+    """The results, a token if the graph is kept, and a map from primals, tangents and token to the
+    results' tangents."""
+    record, token = None, []
+    if wrt and op.call.inner.keeps_graphs:
+        record = Record(wrt)
+        *results, last = primitive.bind(*primals, op=op.then(record))
+        record.specs, token = [spec_of(_aval_of(x)) for x in results], [last]
+    else:
+        results = primitive.bind(*primals, op=op)
+    of, zeros = _inexact(results), [_zero_tangent(x) for x in results]
+
+    def push(primals: Sequence[Any], tangents: Sequence[Any], token: Sequence[Any]) -> list[Any]:
+        varied = tuple([index for index in wrt if type(tangents[index]) is not ad.Zero])
+        if varied and not derivatives(op.steps) and op.call.result is not TENSOR:
+            op.call.warn_of_floats()
+        if not (varied and of):
+            return zeros
+        derivative = op.then(Derivative(True, len(primals), varied, of, record))
+        seeds = [tangents[index] for index in varied]
+        return replaced(zeros, of, primitive.bind(*primals, *seeds, *token, op=derivative))
+
+    return results, token, push
+
+
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: Op) -> tuple[Any, Any]:
     wrt = tuple([i for i in _inexact(primals) if type(tangents[i]) is not ad.Zero])
-    # A derivative carries the record of the first run among its inputs already.
-    checked = not derivatives(op.steps)
-    cache, replay_state = None, []
-    if checked and op.call.inner.replay_state:
-        cache = GraphCache()
-        record = Record(wrt, may_draw=jax_checkpoint.can_force_saving())
-        *results, last = primitive.bind(*primals, op=op.then(record, cache))
-        replay_state = [last]
-    else:
-        results = primitive.bind(*primals, op=Op(op.call, op.steps))
-
-    if wrt and checked and op.call.result is not TENSOR:
-        op.call.warn_of_floats()
-    of, answers = _inexact(results), [_zero_tangent(x) for x in results]
-    if wrt and of:
-        first = [_constant(results[index]) for index in of] if checked else []
-        derivative = op.then(Derivative(True, len(primals), wrt, of, checked), cache)
-        seeds = [tangents[index] for index in wrt]
-        found = primitive.bind(*primals, *seeds, *first, *replay_state, op=derivative)
-        answers = replaced(answers, of, found)
-    return results, answers
+    results, token, push = _linearize(op, primals, wrt)
+    return results, push(primals, tangents, token)
 
 
-def _constant(x: Any) -> Any:
-    return jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x
+def _remat(_policy: Any, *primals: Any, op: Op) -> tuple[Any, Any]:
+    """The results, and what gives them in the backward pass without a second run."""
+    results, token, push = _linearize(op, primals, _inexact(primals))
+
+    def jvp(inputs: Any, tangents: Any) -> tuple[Any, Any]:
+        found = push(inputs[0], tangents[0], inputs[2])
+        return inputs[1], [ad.instantiate_zeros(x) for x in found]
+
+    saved = jax.custom_jvp(lambda primals, results, token: results)
+    saved.defjvp(jvp)
+    return results, lambda *primals: saved(primals, results, token)
 
 
 def _transpose(cotangents: Sequence[Any], *inputs: Any, op: Op) -> list[Any]:
     step = op.steps[-1] if op.steps else None
     if not isinstance(step, Derivative) or not step.is_forward:
         raise _not_linear(op)
-    primals, tangents, record = step.split(inputs)
-    if any(map(ad.is_undefined_primal, primals + record)):
+    primals, tangents, token = step.split(inputs)
+    if any(map(ad.is_undefined_primal, primals + token)):
         raise _not_linear(op)
 
     answers = [None] * len(inputs)
@@ -173,12 +184,8 @@ def _transpose(cotangents: Sequence[Any], *inputs: Any, op: Op) -> list[Any]:
     if not asked or not used:
         return answers
     wrt, of = tuple([step.wrt[i] for i in asked]), tuple([step.of[i] for i in used])
-    if step.checked:
-        record = [record[place] for place in used] + record[len(step.of) :]
-    reverse = Op(op.call, op.steps[:-1]).then(
-        step._replace(is_forward=False, wrt=wrt, of=of), op.cache
-    )
-    found = primitive.bind(*primals, *[cotangents[place] for place in used], *record, op=reverse)
+    reverse = Op(op.call, (*op.steps[:-1], step._replace(is_forward=False, wrt=wrt, of=of)))
+    found = primitive.bind(*primals, *[cotangents[place] for place in used], *token, op=reverse)
     return replaced(answers, tuple([step.arity + place for place in asked]), found)
 
 
@@ -201,21 +208,21 @@ def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, op: Op) -> tupl
     return results, [0] * len(results)
 
 
-def _lower(context: Any, *operands: Any, op: Op) -> Any:
-    op.call.inner.check(op.steps)
-    callback = jax_callbacks.callback_for(op, context.avals_out, context.module_context)
-    if _must_run(op):
-        callback = jax_callbacks.kept_alive(op, callback, context.avals_out)
-    return mlir.lower_fun(callback, multiple_results=True)(context, *operands)
-
-
 primitive.def_impl(_run)
 primitive.def_effectful_abstract_eval(_abstract_eval)
 ad.primitive_jvps[primitive] = _jvp
 ad.primitive_transposes[primitive] = _transpose
 batching.primitive_batchers[primitive] = _batch
-jax_checkpoint.force_saving(primitive)
-mlir.register_lowering(primitive, _lower)
+try:  # each call is lowered where it stands, so that it can tell whether that is in a loop
+    mlir.register_lowering(primitive, jax_lowering.lower, cacheable=False)
+except TypeError:  # as in 0.6, which has no such cache
+    mlir.register_lowering(primitive, jax_lowering.lower)
+
+# Unlike the usual checkpoint, that of `jax_remat3` repeats a call even if it has an effect.
+with suppress(ImportError, AttributeError):
+    from jax._src.interpreters import remat
+
+    remat.rules[primitive] = _remat
 
 # A cache in JAX keeps the last 2,048 ops, and so their constant arguments, unless told not to.
 with suppress(ImportError, AttributeError):

@@ -8,16 +8,16 @@ from typing import Any
 from ..._core import convert
 from ..arguments import begin
 from ..calls import Inner, Op
-from ..host import on_host
+from ..views import reshaped
 
 
 def bridge(inner: Inner) -> Callable[..., Any]:
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         call, tensors = begin(inner, (), args, kwargs)
-        results = inner.run(Op(call), tensors)
+        results = inner.run(Op(call), tensors, [])
         if inner.lacks_scalars and call.expected:
             pairs = zip(results, call.expected.specs, strict=True)
-            results = [x if spec.shape else on_host(x).reshape(()) for x, spec in pairs]
+            results = [reshaped(x, spec.shape) for x, spec in pairs]
         return call.rebuild([convert(x, inner.outer) for x in results])
 
     return wrapped

@@ -13,40 +13,50 @@ from .. import clones
 from ..arguments import begin
 from ..calls import Inner, Op
 from ..errors import NeedsLoop
-from ..steps import Batch, Derivative, derivatives, replaced
-from ..torch_tensors import clone, stack
-from .torch_modes import is_being_traced, is_ordinary, untraced
+from ..steps import Batch, Derivative, Record, derivatives, replaced
+from ..torch_tensors import clone, dense, stack
+from .torch_modes import is_being_traced, is_in_torch_func, is_ordinary, untraced
 from .torch_values import run
 
 
 def apply(op: Op, tensors: Sequence[Any]) -> Any:
     """The op's results, with their place in whatever graphs are being built."""
-    if not is_ordinary(tensors):
-        return _Transformable.apply(op, *tensors)
-    return _Plain.apply(op, *tensors) if torch.is_grad_enabled() else run(op, tensors)
+    is_plain = is_ordinary(tensors)
+    if is_plain and not torch.is_grad_enabled():
+        return run(op, tensors)
+    function = _Plain if is_plain else _Transformable
+    if op.call.inner.keeps_graphs and not op.steps and torch.is_grad_enabled():
+        # Inside torch.func a tensor does not say whether a level further out wants its gradient.
+        wrt = tuple([i for i, x in enumerate(tensors) if x.requires_grad or is_in_torch_func()])
+        if wrt:
+            return function.apply(op.then(Record(wrt)), *tensors)[:-1]
+    return function.apply(op, *tensors)
 
 
 def _save(ctx: Any, op: Op, inputs: Sequence[Any], results: Sequence[Any]) -> Sequence[Any]:
-    ctx.op, ctx.arity = op, len(inputs)
+    ctx.op, ctx.arity, ctx.record = op, len(inputs), None
     ctx.set_materialize_grads(False)
-    # A compiled graph has one call for all of its runs, and so only a model's latest weights.
-    is_fixed = op.call.traced and (op.call.inner.model is None or not is_being_traced(inputs))
-    might_not_repeat = not is_fixed and op.call.inner.differentiates
-    if not op.call.traced and any(ctx.needs_input_grad) and not derivatives(op.steps):
-        op.call.warn_of_floats()
-    if might_not_repeat and any(ctx.needs_input_grad) and not derivatives(op.steps):
-        # Copies, since the caller may write to its own.
-        inputs = [*inputs, *[clone(x.detach(), clones.SAVED) for x in results]]
+    call = op.call
+    if any(ctx.needs_input_grad) and not derivatives(op.steps):
+        if not call.traced:
+            call.warn_of_floats()
+        if op.steps and isinstance(op.steps[-1], Record):
+            ctx.op, ctx.record, inputs = Op(call), op.steps[-1], [*inputs, results[-1]]
+        elif call.inner.traces and (not call.traced or is_being_traced(inputs)):
+            # It will run again, and a compiled graph has only the latest weights. These are
+            # copies, since the caller may write to its own.
+            inputs = [*inputs, *[clone(x.detach(), clones.SAVED) for x in results]]
     ctx.save_for_backward(*inputs)
     return inputs
 
 
 def _differentiate(ctx: Any, is_forward: bool, wrt: Any, of: Any, seeds: Sequence[Any]) -> Any:
     saved, arity = ctx.saved_tensors, ctx.arity  # raises if one has changed
-    checked = len(saved) > arity
-    first = [saved[arity + index] for index in of] if checked else ()
-    op = ctx.op.then(Derivative(is_forward, arity, wrt, of, checked))
-    inputs = (*saved[:arity], *seeds, *first)
+    rest = saved[arity:]
+    if rest and not ctx.record:
+        rest = [rest[index] for index in of]
+    op = ctx.op.then(Derivative(is_forward, arity, wrt, of, ctx.record))
+    inputs = (*saved[:arity], *seeds, *rest)
     # What torch.func saved stays wrapped after its transform has ended.
     return _Transformable.apply(op, *inputs) if ctx.may_be_wrapped else apply(op, inputs)
 
@@ -56,7 +66,7 @@ def _backward(ctx: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
     of = tuple([index for index, x in enumerate(cotangents) if x is not None])
     gradients = [None] * ctx.arity
     if of:
-        seeds = [cotangents[index] for index in of]
+        seeds = [dense(cotangents[index]) for index in of]
         gradients = replaced(gradients, wrt, _differentiate(ctx, False, wrt, of, seeds))
     return None, *gradients
 
@@ -132,6 +142,8 @@ class _Transformable(_Plain):
             row = [x.sum(0, dtype=x.dtype) if mapped else x for x, mapped in pairs]
             return tuple([x[None][:0] for x in apply(op, row)]), 0
         rows = [apply(op, step.row(moved, index)) for index in range(step.size)]
+        if op.steps and isinstance(op.steps[-1], Record):
+            op.call.tokens += [row[-1] for row in rows]  # PyTorch saves only a stack of them
         return tuple(stack(rows)), 0
 
 

@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ..._process.signals import reraise_interrupt
-
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -21,13 +19,12 @@ def _private(path: str, cautious: object) -> Callable[[], Any]:
         for name in path.split("."):
             question = getattr(question, name)
         question()
-    except Exception as error:  # a private entry point can change in any way
-        reraise_interrupt(error)
+    except (AttributeError, TypeError):
         return lambda: cautious
     return question  # type: ignore[no-any-return]
 
 
-_is_in_torch_func = _private("_C._are_functorch_transforms_active", True)
+is_in_torch_func = _private("_C._are_functorch_transforms_active", True)
 _dispatch_modes = _private("_C._len_torch_dispatch_stack", 1)
 _function_modes = _private("_C._len_torch_function_stack", 1)
 _frame_tracer = _private("_C._dynamo.eval_frame.get_eval_frame_callback", True)
@@ -41,7 +38,7 @@ def is_ordinary(tensors: Sequence[Any]) -> bool:
     for x in tensors:
         if type(x) not in _PLAIN:
             return False
-    is_watched = _is_in_torch_func() or _dispatch_modes() or _function_modes()
+    is_watched = is_in_torch_func() or _dispatch_modes() or _function_modes()
     return not is_watched and _FORWARD_AD.get("_current_level") == -1
 
 

@@ -13,7 +13,7 @@ from ..arguments import refresh_model
 from ..calls import Op
 from ..errors import NeedsLoop, not_repeatable
 from ..specs import Spec, spec_of
-from ..steps import Batch, Derivative, derivatives
+from ..steps import Batch, Derivative, Record, derivatives
 from ..torch_tensors import record, tensors_differ
 from .torch_values import run
 
@@ -23,22 +23,29 @@ _OPS: dict[str, tuple[Op, list[Spec]]] = {}
 
 def _run(name: str, tensors: list[Any]) -> list[Any]:
     op, specs = _OPS[name]
-    if op.call.inner.traces and op.call.inner.model is not None:
-        _follow_model(op, tensors)
-    return [_as_promised(x, spec) for x, spec in zip(run(op, tensors), specs, strict=True)]
+    results = _run_as_it_is_now(op, tensors) if op.call.inner.traces else run(op, tensors)
+    return [_as_promised(x, spec) for x, spec in zip(results, specs, strict=True)]
 
 
-def _follow_model(op: Op, tensors: list[Any]) -> None:
+def _run_as_it_is_now(op: Op, tensors: list[Any]) -> Any:
     """A forward pass takes the model's present weights, and a backward pass must have the same."""
     call = op.call
     if not derivatives(op.steps):
-        call.model_has_changed |= refresh_model(call)
-    elif call.model_has_changed and isinstance(step := op.steps[-1], Derivative) and step.checked:
+        before = call.traced, *call.native, *call.captured
+        if call.inner.model is not None:
+            refresh_model(call)
+        call.traced = None
+        results = run(op, tensors)
+        after = call.traced, *call.native, *call.captured
+        call.has_changed |= [*map(id, before)] != [*map(id, after)]
+        return results
+    if call.has_changed and isinstance(step := op.steps[-1], Derivative):
         primals, _, first = step.split(tensors)
-        again = run(Op(call, op.steps[:-1]), primals)
-        for index, old in zip(step.of, first, strict=True):
+        again = run(Op(call, op.steps[:-1]), primals) if first else ()
+        for index, old in zip(step.of, first, strict=False):
             if tensors_differ(again[index], old, same_kernels=True):
                 raise not_repeatable(call.inner.name)
+    return run(op, tensors)
 
 
 def _as_promised(x: Any, spec: Spec) -> Any:
@@ -50,8 +57,11 @@ def _as_promised(x: Any, spec: Spec) -> Any:
 
 
 def _without_values(name: str, tensors: list[Any]) -> list[Any]:
-    specs = _OPS[name][1]
-    return [tensors[0].new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in specs]
+    op, specs = _OPS[name]
+    results = [tensors[0].new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in specs]
+    if op.steps and isinstance(op.steps[-1], Record):
+        results[-1] = results[-1].cpu()
+    return results
 
 
 _operator = torch.library.custom_op(

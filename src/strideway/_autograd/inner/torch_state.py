@@ -1,0 +1,114 @@
+"""Calls a PyTorch function on copies of JAX's arrays, and sees that no state is lost with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from ..._convert.trees import path_name
+from ..calls import Call
+from ..errors import lost_state
+from ..structure import TENSOR, Path, flatten, tensor_paths
+from ..torch_tensors import clone
+from .torch_trial import modules_watched, name_of
+
+_NORMS = ("batch_norm", "instance_norm")
+
+
+class Usage:
+    """What the function did with its inputs on its first run, which is watched."""
+
+    def __init__(self) -> None:
+        self.is_known = False
+        self.uses_autograd = False
+        self.state: set[int] = set()  # inputs that served as a module's parameters or buffers
+        self.has_buffers = False
+        # A norm's running statistics. They take no gradient, and change without a new version.
+        self.statistics: set[int] = set()
+
+    def invoke(self, call: Call, inputs: Sequence[Any], *, is_recorded: bool) -> list[Any]:
+        # PyTorch can neither refuse a write to JAX's memory, nor give up a tensor that is kept.
+        own = [clone(x) for x in inputs]
+        for index in self.statistics:
+            own[index].detach_()
+        function, is_first = call.bind(own), not self.is_known
+        with nullcontext() if is_recorded else torch.set_grad_enabled(self.uses_autograd):
+            if is_first:
+                with _Survey(self, own) as survey, modules_watched(survey.note):
+                    results = call.accept(function())
+                self.is_known = True
+            else:
+                results = call.accept(function())
+
+        now = own
+        if self.has_buffers:  # functional_call puts a buffer that was replaced into its dict
+            found = _by_path((function.args, function.keywords))
+            now = [found.get(*pair) for pair in zip(tensor_paths(call.arguments), own, strict=True)]
+        for index in self.state:
+            x = now[index]
+            has_changed = x is not own[index] or x._version > 0
+            if not has_changed and index in self.statistics and (is_first or x.is_cpu):
+                has_changed = not _equal(x, inputs[index])  # on a GPU the host waits for this
+            if has_changed and not _is_among(x, results):
+                path = path_name(tensor_paths(call.arguments)[index][1:])
+                fix = "return it beside the results, and pass the new value to the next call"
+                raise lost_state(call.inner.name, f"its argument '{path}'", fix)
+        return results
+
+
+def _by_path(tree: Any) -> dict[Path, Any]:
+    tensors: list[Any] = []
+
+    def take(x: Any) -> Any:
+        if not isinstance(x, torch.Tensor):
+            return None
+        tensors.append(x)
+        return TENSOR
+
+    return dict(zip(tensor_paths(flatten(tree, take)), tensors, strict=True))
+
+
+def _equal(a: Any, b: Any) -> bool:
+    is_alike = (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
+    return is_alike and (torch.equal(a, b) or bool(((a == b) | (a.isnan() & b.isnan())).all()))
+
+
+def _is_among(x: Any, results: list[Any]) -> bool:
+    return any(x is each for each in results) or any(_equal(x, each) for each in results)
+
+
+class _Survey(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, usage: Usage, inputs: list[Any]) -> None:
+        super().__init__()
+        self._usage, self._inputs = usage, inputs
+        self._places = {id(x): index for index, x in enumerate(inputs)}
+        self._is_off = not torch.is_grad_enabled()  # by us, and not by the function
+
+    def _among_inputs(self, tensors: Any) -> set[int]:
+        return {self._places[id(x)] for x in tensors if id(x) in self._places}
+
+    def note(self, module: Any) -> None:
+        buffers = self._among_inputs(module.buffers(recurse=False))
+        self._usage.has_buffers |= bool(buffers)
+        self._usage.state |= buffers | self._among_inputs(module.parameters(recurse=False))
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, name_of(func)
+        if name in _NORMS:
+            placed = args[1:3] if isinstance(func, FunctionType) else args[3:5]
+            named = kwargs.get("running_mean"), kwargs.get("running_var")
+            for index in self._among_inputs([*placed, *named]):
+                self._usage.state.add(index)
+                self._usage.statistics.add(index)
+                self._inputs[index].detach_()
+        sets = name == "requires_grad_" or (name == "requires_grad" and len(args) > 1)
+        if (sets and all(args[1:])) or kwargs.get("requires_grad"):
+            self._usage.uses_autograd = True
+            if self._is_off:
+                self._is_off = False
+                torch.set_grad_enabled(True)
+        return func(*args, **kwargs)

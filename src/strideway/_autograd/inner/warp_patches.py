@@ -1,0 +1,86 @@
+"""Shows the run of a wrapped function what Warp does without telling a tape.
+
+Outside such a run, and in every other thread, a patch only calls what it replaces. Those that a
+tape needs stay in place, since Python runs a class's code slowly for a while after each change.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
+from typing import Any
+
+import warp as wp
+
+Events = dict[str, list[tuple[Any, str]]]
+
+_LASTING: Events = {
+    "on_replay": [(wp, "capture_launch"), (wp.Launch, "launch")],
+    "on_new_grad": [(wp.array, "_alloc_grad")] * hasattr(wp.array, "_alloc_grad"),
+    "on_fill": [(wp.array, "zero_"), (wp.array, "fill_")],
+    "on_import": [(wp.array, "_init_from_data")] * hasattr(wp.array, "_init_from_data"),
+    "on_export": [
+        (wp.array, name)
+        for name in ("__array_interface__", "__cuda_array_interface__", "__dlpack__")
+    ],
+    "on_new_tree": [(wp.Mesh, "__init__"), (wp.Bvh, "__init__"), (wp.HashGrid, "__init__")],
+    "on_rebuild": [(wp.Mesh, "refit"), (wp.Bvh, "refit"), (wp.HashGrid, "build")],
+}
+
+
+class _Current(threading.local):
+    watcher: Any = None
+    adjoints: Any = None
+
+
+current = _Current()
+own_grad = wp.array.grad.fget
+
+
+@contextmanager
+def watched(watcher: object, adjoints: object = None, more: Events | None = None) -> Iterator[None]:
+    """The watcher's method for an event gets the standard function, and then its arguments."""
+    _patch_for_good()
+    before = current.watcher, current.adjoints
+    with ExitStack() as undo:
+        for owner, name, original in _patch(more) if more else ():
+            undo.callback(setattr, owner, name, original)
+        try:
+            current.watcher, current.adjoints = watcher, adjoints
+            yield
+        finally:
+            current.watcher, current.adjoints = before
+
+
+def _grad(array: Any) -> Any:
+    if (adjoints := current.adjoints) is not None and id(array) not in adjoints.by_array:
+        adjoints.meet(array)
+    return own_grad(array)
+
+
+def _patched(standard: Any, event: str) -> Callable[..., Any]:
+    @wraps(standard)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        if handler := getattr(current.watcher, event, None):
+            return handler(standard, *args, **kwargs)
+        return standard(*args, **kwargs)
+
+    return patched
+
+
+def _patch(events: Events) -> Iterator[tuple[Any, str, Any]]:
+    for event, places in events.items():
+        for owner, name in places:
+            if isinstance(old := getattr(owner, name), property):
+                setattr(owner, name, old.getter(_patched(old.fget, event)))
+            else:
+                setattr(owner, name, _patched(old, event))
+            yield owner, name, old
+
+
+@cache
+def _patch_for_good() -> None:
+    wp.array.grad = wp.array.grad.getter(_grad)
+    list(_patch(_LASTING))

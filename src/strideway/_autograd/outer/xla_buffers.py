@@ -1,0 +1,59 @@
+"""Runs an op on the memory that XLA lends to a callback, on the host or on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ... import _core
+from ..._convert.options import find_target
+from ..._copy.cuda.streams import find_current_stream
+from ..._fill import copy_into
+from ..._model.devices import CUDA
+from .. import clones
+from ..calls import Op
+from ..graphs import Graph
+from ..views import on_host, reshaped
+
+
+def run(op: Op, xla: Any, inputs: Sequence[Any], outputs: Sequence[Any], kept: list[Graph]) -> None:
+    buffers = inputs or outputs
+    kind, number = buffers[0].__dlpack_device__() if buffers else (None, 0)
+    if kind == CUDA:
+        _run_on_gpu(op, (number, xla.stream), inputs, outputs, kept)
+        return
+    results = op.call.inner.run(op, [np.asarray(x) for x in inputs], kept, in_callback=True)
+    for buffer, result in zip(outputs, results, strict=True):
+        output = np.asarray(buffer)
+        values = on_host(result, output.dtype)
+        output[...] = values if values.shape == output.shape else values.reshape(output.shape)
+        clones.record(clones.CALLBACK, output.nbytes)
+
+
+def _run_on_gpu(
+    op: Op, xla: tuple[int, int], inputs: Sequence[Any], outputs: Sequence[Any], kept: list[Graph]
+) -> None:
+    """The function's kernels go to its framework's own stream, between two events with XLA's.
+
+    So they follow that framework's earlier work, such as an optimiser's step, and its allocator
+    never sees a stream that it does not own.
+    """
+    current_stream = find_current_stream(find_target(op.call.inner.framework).adapter)
+    assert current_stream is not None
+    stream = current_stream(xla[0])
+    inner = xla[0], stream
+
+    def tensor(buffer: Any) -> Any:
+        return _core.read_capsule(buffer.__dlpack__(), buffer, stream)  # it orders no streams
+
+    _core.cuda_order(xla, inner)
+    try:
+        results = op.call.inner.run(op, [tensor(x) for x in inputs], kept, in_callback=True)
+        destinations = [tensor(x) for x in outputs]
+        pairs = zip(results, destinations, strict=True)
+        copy_into(destinations, [reshaped(x, like.shape) for x, like in pairs], stream=stream)
+        clones.record(clones.CALLBACK, sum(x.nbytes for x in destinations))
+    finally:  # XLA reuses the inputs' memory even after a failure
+        _core.cuda_order(inner, xla)
