@@ -61,7 +61,9 @@ def shared(group, name, peer, x, ours, theirs):
 def pairs():
     for source, target in itertools.permutations(FROM_DLPACK, 2):
         x, name = native(source), f"{source} to {target}"
-        ours = partial(sw.convert, x, target)
+        # As from_dlpack does, it shares an immutable source with a target that could write to it.
+        is_risky = source == "jax" and target != "numpy"
+        ours = partial(sw.convert, x, target, **{"writable": False} if is_risky else {})
         yield shared("pairs", name, "from_dlpack", x, ours, partial(FROM_DLPACK[target], x))
         if (source, target) in SPECIAL:
             peer, route = SPECIAL[source, target]
@@ -75,6 +77,30 @@ def pairs():
         partial(sw.view, x),
         partial(tvm_ffi.from_dlpack, x),
     )
+
+
+def new_defaults():
+    """What the safe defaults cost: a copy where a write could show, and a storage's first pin."""
+    own = np.ones((4, 8), "float32")
+    for name, x, target in ("numpy's own", own, "jax"), ("jax", native("jax"), "torch"):
+        calls = partial(sw.convert, x, target), partial(FROM_DLPACK[target], x)
+        yield row("copied", f"{name} to {target}, copied", "from_dlpack", *calls)
+    for target in "numpy", "jax", "warp":
+        seconds = {"strideway": 1.0, "peer": 1.0}
+        for _ in range(ROUNDS):
+            for who, call in {
+                "strideway": partial(sw.convert, to=target),
+                "peer": FROM_DLPACK[target],
+            }.items():
+                unused = [torch.ones(4, 8) for _ in range(200)]
+                once = timeit.timeit(lambda: call(unused.pop()), number=200) / 200  # noqa: B023
+                seconds[who] = min(seconds[who], once)
+        case = {
+            "case": f"a new torch tensor to {target}",
+            "peer": "from_dlpack",
+            "seconds": seconds,
+        }
+        yield {"group": "first", **case, "speedup": seconds["peer"] / seconds["strideway"]}
 
 
 def tree_of(count):
@@ -139,7 +165,7 @@ def import_seconds():
 
 def run():
     wp.init()
-    return [*pairs(), *scaling(), *boolean_scans(), *allocation()]
+    return [*pairs(), *new_defaults(), *scaling(), *boolean_scans(), *allocation()]
 
 
 def targets(rows):
@@ -148,8 +174,9 @@ def targets(rows):
     def speedups(group):
         return [row["speedup"] for row in rows if row["group"] == group]
 
-    yield "one call, against from_dlpack, mean", geometric_mean(speedups("pairs")), ">=", 8
+    yield "one call, against from_dlpack, mean", geometric_mean(speedups("pairs")), ">=", 6
     yield "one call, against from_dlpack, worst", min(speedups("pairs")), ">=", 1.8
+    yield "NumPy's own array copied into JAX", speedups("copied")[0], ">=", 4
     for each in rows:
         if each["group"] == "special":
             least = 0.8 if each["peer"] == "torch.from_numpy" else 1

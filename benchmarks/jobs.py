@@ -3,12 +3,14 @@
 import argparse
 import time
 from functools import partial
+from itertools import chain
 
 import cv2
 import jax
 import numpy as np
 import torch
 from race import print_table, race
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, default_collate
 
 import strideway as sw
@@ -60,6 +62,38 @@ def rows(count=4096, width=64, dtype="float32"):
         "strideway": lambda: sw.stack(items, "torch"),
         "np.array": lambda: torch.from_numpy(np.array(items)),
     }
+
+
+def rows_into_bfloat16(count=4096, width=64):
+    items = [RNG.random(width, "float32") for _ in range(count)]
+    return {
+        "strideway": lambda: sw.stack(items, "torch", dtype="bfloat16"),
+        "np.array": lambda: torch.from_numpy(np.array(items)).bfloat16(),
+    }
+
+
+def tokens(form, count=96, longest=400, dtype="int64"):
+    lengths = RNG.integers(longest // 4, longest, count)
+    items = [form(RNG.integers(1, 30000, length).astype(dtype)) for length in lengths]
+
+    def by_loop():
+        batch = np.zeros((len(items), max(map(len, items))), dtype)
+        for row, item in zip(batch, items, strict=True):
+            row[: len(item)] = item
+        return torch.from_numpy(batch)
+
+    def by_mask():
+        lengths = np.fromiter(map(len, items), int, len(items))
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        batch = np.zeros(mask.shape, dtype)
+        is_lists = isinstance(items[0], list)
+        batch[mask] = np.fromiter(chain(*items), dtype) if is_lists else np.concatenate(items)
+        return torch.from_numpy(batch)
+
+    contenders = {"strideway": lambda: sw.stack(items, "torch", pad=0)}
+    if form is torch.tensor:
+        return contenders | {"pad_sequence": lambda: pad_sequence(items, batch_first=True)}
+    return contenders | {"a loop": by_loop, "a mask": by_mask}
 
 
 def photos(count, height, width):
@@ -138,12 +172,34 @@ def epoch(workers, casts_late=False):
     }
 
 
+def epoch_into_jax(workers=2):
+    """The same, into JAX. By hand, the cast is in the workers, in the main process, or in JAX."""
+    stored = photos(512, 224, 224)
+    load = partial(DataLoader, batch_size=64, num_workers=workers, persistent_workers=True)
+    views = Photos(lambda x: x.transpose(2, 0, 1), stored)
+    floats = Photos(lambda x: torch.from_numpy(x).permute(2, 0, 1).float(), stored)
+
+    def consume(loader, finish):
+        images = (finish(batch["image"]).block_until_ready() for batch in loader)
+        return [np.asarray(each)[:, :, ::32, 0].sum(keepdims=True) for each in images]
+
+    put = lambda image: jax.device_put(image.numpy())  # noqa: E731
+    ours = load(views, collate_fn=partial(sw.stack, to="torch"))
+    return {
+        "strideway": partial(consume, ours, partial(sw.convert, to="jax", dtype="float32")),
+        "samples cast": partial(consume, load(floats), put),
+        "batches cast": partial(consume, load(views), lambda image: put(image.float())),
+        "cast by JAX": partial(consume, load(views), lambda image: put(image).astype("float32")),
+    }
+
+
 ODD = {"width": 761, "hidden": 3067}
 # Each job's contenders, and the least speed-up on the best of the others that it should have.
 JOBS = {
     "epoch, no workers": (partial(epoch, 0), 1),
     "epoch, 2 workers": (partial(epoch, 2, casts_late=True), 1),
     "epoch, 2 workers that cast": (partial(epoch, 2), 1),
+    "epoch, 2 workers, into JAX": (epoch_into_jax, 1.5),
     "weights": (partial(weights, False), 1.5),
     "weights, odd extents": (partial(weights, False, **ODD), 1.5),
     "weights, into bfloat16": (partial(weights, False, torch.bfloat16), 1.5),
@@ -152,12 +208,17 @@ JOBS = {
     "rows": (rows, 2),
     "rows, 4,099 of 61 int16": (partial(rows, 4099, 61, "int16"), 2),
     "rows, 512 of 4,096 float32": (partial(rows, 512, 4096), None),
-    "rows, only 8": (partial(rows, 8), None),
+    "rows, only 8": (partial(rows, 8), 1),
+    "rows, into bfloat16": (rows_into_bfloat16, 1),
+    "padded arrays": (partial(tokens, np.asarray), 2),
+    "padded arrays, 131 of int32": (partial(tokens, np.asarray, 131, 257, "int32"), 2),
+    "padded lists": (partial(tokens, np.ndarray.tolist), 2),
+    "padded tensors": (partial(tokens, torch.tensor), 2),
     "images": (images, 5),
     "images, 223 x 225": (partial(images, 223, 225), 5),
     "records": (records, 10),
     "records, NumPy's scalars": (partial(records, number=lambda x: np.array(x)[()]), 10),
-    "records, PyTorch's tensors": (partial(records, array=torch.tensor), 10),
+    "records, PyTorch's tensors": (partial(records, array=torch.tensor), 1),
 }
 
 

@@ -2,18 +2,64 @@
 
 import subprocess
 import sys
+from functools import partial
 
+import jax
 import numpy as np
+import optax
 import optree
 import torch
+from flax import nnx
 from race import print_table, race
 
 import strideway as sw
+from strideway import _core
 
 
 def nested(make):
     layer = lambda: {"attention": [make(), make(), make()], "norm": (make(), make())}  # noqa: E731
     return {"embedding": make(), "layers": [layer() for _ in range(12)], "step": make()}
+
+
+def models(width=64, depth=8):
+    layers = [nnx.Linear(width, width, rngs=nnx.Rngs(seed)) for seed in range(depth)]
+    state = nnx.state(nnx.Sequential(*layers))
+    trees = {"an nnx.State": state, "an optax state": optax.adam(0.1).init(nnx.to_pure_dict(state))}
+    trees["an optax state over an nnx.State"] = optax.adam(0.1).init(state)
+    cases = {
+        f"{name} into {to}": (
+            partial(sw.convert, tree, to, writable=False),
+            "jax.tree.map",
+            partial(jax.tree.map, own, tree),
+        )
+        for name, tree in trees.items()
+        for to, own in (("torch", torch.from_dlpack), ("numpy", np.asarray))
+    }
+    live = {
+        f"layers.{index}.{name}": torch.nn.Parameter(torch.zeros(shape))
+        for index in range(depth)
+        for name, shape in (("kernel", (width, width)), ("bias", (width,)))
+    }
+
+    @torch.no_grad()
+    def by_hand():
+        for index, layer in state["layers"].items():
+            for name, variable in layer.items():
+                live[f"layers.{index}.{name}"].copy_(torch.from_dlpack(variable[...]))
+
+    pairs = list(zip(jax.tree.leaves(live), range(len(live)), strict=True))
+
+    @torch.no_grad()
+    def by_position():
+        leaves = jax.tree.leaves(state)
+        for parameter, index in pairs:
+            parameter.copy_(torch.from_dlpack(leaves[index]))
+
+    fill = partial(sw.copy_into, live, state)
+    return cases | {
+        "an nnx.State into live parameters": (fill, "copy_, by name", by_hand),
+        "the same": (fill, "copy_, by position", by_position),
+    }
 
 
 def against_peers():
@@ -47,7 +93,12 @@ def against_peers():
             lambda: optree.tree_map(torch.Tensor.numpy, deep_tensors),
         ),
     }
-    for case, (ours, name, peer) in cases.items():
+    cases["flatten and unflatten, 62 leaves"] = (
+        lambda: (flat := _core.flatten(deep_arrays))[1].unflatten(flat[0]),
+        "optree",
+        lambda: (flat := optree.tree_flatten(deep_arrays))[1].unflatten(flat[0]),
+    )
+    for case, (ours, name, peer) in (cases | models()).items():
         best = race({"strideway": ours, "peer": peer}, rounds=30)
         yield [
             case,

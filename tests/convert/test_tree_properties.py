@@ -1,6 +1,7 @@
 """Over random trees of every kind, each tensor is converted or named, and `explain` agrees."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import io
@@ -14,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import strideway as sw
+from strideway import _core
 
 from support import framework_of, jax, jnp, needs, torch
 
@@ -94,6 +96,13 @@ def makers():
     containers = {
         "list": (lambda a, b: [a, b], lambda x: [("[0]", x[0]), ("[1]", x[1])]),
         "tuple": (lambda a, b: (a, b), lambda x: [("[0]", x[0]), ("[1]", x[1])]),
+        "deque": (lambda *both: collections.deque(both), lambda x: [("[0]", x[0]), ("[1]", x[1])]),
+        "user list": (
+            lambda *both: collections.UserList(both),
+            lambda x: [("[0]", x[0]), ("[1]", x[1])],
+        ),
+        "proxy": (lambda a, b: types.MappingProxyType({"a": a, "b": b}), keys),
+        "chain": (lambda a, b: collections.ChainMap({"a": a}, {"b": b}), keys),
         "dict": (lambda a, b: {"a": a, "b": b}, keys),
         "ordered": (lambda a, b: collections.OrderedDict(a=a, b=b), keys),
         "user dict": (lambda a, b: collections.UserDict(a=a, b=b), keys),
@@ -110,7 +119,10 @@ def makers():
 def recipes(draw, depth=3):
     tensors, left, containers = makers()
     if depth == 3 or (depth and draw(st.booleans())):
-        return draw(st.sampled_from([*containers])), *(draw(recipes(depth - 1)) for _ in "ab")
+        kind = draw(st.sampled_from([*containers]))
+        parts = [draw(recipes(depth - 1)) for _ in "ab"]
+        is_rewrapped = kind == "frozen" and "output" in str(parts)  # by its constructor
+        return "dict" if is_rewrapped else kind, *parts
     return draw(st.sampled_from([*tensors, *left, "plain"])), draw(st.integers(0, 99))
 
 
@@ -159,5 +171,48 @@ def test_every_tensor_is_converted_or_named():
         assert copies.copied_bytes == report.copied_bytes
         texts = [str(each.message) for each in caught if each.category is sw.UnconvertedWarning]
         assert [text.split()[0] for text in texts] == [str(len(left))] * bool(left)
+
+    check()
+
+
+def with_values(recipe, value):
+    kind, *parts = recipe
+    return kind, *(value if type(part) is int else with_values(part, value) for part in parts)
+
+
+def outcome(operation, recipe, watches):
+    """Each leaf's type and values, or the error's text; and then the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", sw.UnconvertedWarning)
+        try:
+            with sw.watch() if watches else contextlib.nullcontext():
+                result = operation(build(recipe), build(with_values(recipe, 100)))
+            found, structure = _core.flatten(result)
+            shown = [(type(x), x.tolist() if hasattr(x, "tolist") else None) for x in found]
+            seen = structure.paths, shown, [type(node.source) for node, *_ in structure.nodes]
+        except sw.ConversionError as error:
+            seen = str(error)
+    return seen, [str(each.message) for each in caught if each.category is sw.UnconvertedWarning]
+
+
+@needs("torch", "jax")
+@pytest.mark.slow
+def test_watching_changes_no_operation(tmp_path):
+    makers()
+    path = tmp_path / "tree.safetensors"
+    operations = {
+        "convert": lambda tree, _: sw.convert(tree, "torch", dtype="float16"),
+        "explain": lambda tree, _: {
+            p: np.array(x.action) for p, x in sw.explain(tree, "jax").items()
+        },
+        "copy_into": sw.copy_into,
+        "restore": sw.restore,
+        "stack": lambda *trees: sw.stack(trees, "numpy"),
+        "save": lambda tree, _: sw.save(tree, path) or sw.load(path),
+    }
+
+    @given(recipes(), st.sampled_from([*operations]))
+    def check(recipe, name):
+        assert outcome(operations[name], recipe, True) == outcome(operations[name], recipe, False)
 
     check()

@@ -139,7 +139,9 @@ static int run(TreeCall *self, PyObject *x, const Request *request) {
     converter_init(&self->converter, NULL, &self->ties);
     if (flatten(&self->flattener, x) < 0) return -1;
     if (!request->dtypes_by_path) return 0;
-    PyObject *checked = PyObject_CallMethod(request->dtypes_by_path, "check_all_used", NULL);
+    PyObject *checked =
+        PyObject_CallMethod(request->dtypes_by_path, "check_all_used", "(N)",
+                            PyObject_GetAttrString((PyObject *)self->flattener.structure, "paths"));
     Py_XDECREF(checked);
     return checked ? 0 : -1;
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from .._errors import refusal
@@ -22,7 +22,6 @@ class ByPath(Generic[_Value]):
         self._option = option
         self._values = {path_name([key]): value for key, value in values.items()}
         self._unused = dict.fromkeys(self._values)
-        self._paths: list[str] = []
 
     def peek(self, path: str) -> _Value | None:
         starts = self._starts_of(path)
@@ -32,18 +31,16 @@ class ByPath(Generic[_Value]):
         """For a tensor."""
         for start in self._starts_of(path):
             self._unused.pop(start, None)
-        if self._unused and len(self._paths) < 1000:
-            self._paths.append(path)
         return self.peek(path)
 
     def _starts_of(self, path: str) -> list[str]:
         starts = ("", *(path[: step.start()] for step in _STEP.finditer(path)), path)
         return [start for start in starts if start in self._values]
 
-    def check_all_used(self) -> None:
+    def check_all_used(self, paths: Sequence[str]) -> None:
         if self._unused:
             unused = list(self._unused)
-            hint = nearest(unused[0], self._paths)
+            hint = nearest(unused[0], [path.removesuffix("[0]") for path in paths[:1000]])
             message = f"{self._option}= names {some_of(unused)}, where there is no tensor{hint}"
             fix = "list(sw.explain(x, to))  # the paths that there are"
             raise refusal(f"{self._option}-path", message, fix)

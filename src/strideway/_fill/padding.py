@@ -59,11 +59,12 @@ class Padding:
         first, *rest = longest or (0,)
         return (first + -first % self._multiple, *rest), self._is_left
 
-    def check_all_used(self, paths: list[str]) -> None:
+    def check_all_used(self, paths: tuple[str, ...], columns: list[Any]) -> None:
         if self._by_path:
-            for path in paths:
-                self._by_path.of(path)
-            self._by_path.check_all_used()
+            for path, column in zip(paths, columns, strict=True):
+                if type(column) is not list:
+                    self._by_path.of(path)
+            self._by_path.check_all_used(paths)
 
 
 def _is_numpy_bool(x: Any) -> bool:

@@ -56,8 +56,7 @@ def stack_items(
     if structure.skipped:
         warn_unconverted(structure.skipped)
     if padding:
-        paths = structure.paths
-        padding.check_all_used([paths[i] for i, x in enumerate(columns) if type(x) is Tensor])
+        padding.check_all_used(structure.paths, columns)
     wanted = [None] * len(columns) if dtype is None else _wanted_dtypes(dtype, columns, structure)
     if out is not None:
         return _stack_into(out, columns, structure, to, device, wanted, requires_grad)
@@ -144,7 +143,7 @@ def _wanted_dtypes(dtype: Any, columns: list[Any], structure: Structure) -> list
     if isinstance(dtype, dict):
         by_path, paths = dtypes_by_path(dtype), structure.paths
         found = [by_path.of(paths[i]) if type(x) is Tensor else None for i, x in enumerate(columns)]
-        by_path.check_all_used()
+        by_path.check_all_used(paths)
         return found
     wanted = _core.dtype_for(dtype)
     if structure.is_leaf:
