@@ -6,37 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from .._convert import trees
-from .._convert.trees import (
+from .._core import convert
+from .._errors import Reason, refusal
+from .._inspect.explain import explain
+from .._tree import (
+    Structure,
+    flatten,
     is_array,
     is_tensor,
     open_node,
-    path_name,
     warn_unconverted,
     why_left_behind,
 )
-from .._convert.trees.kinds import Kind, kind_of
-from .._convert.trees.left_behind import beside_the_children, has_numbers, not_numbers
-from .._convert.trees.nodes import RegisteredNode
-from .._convert.trees.search import find_tensor
-from .._core import convert
-from .._errors import Reason, refusal
+from .._tree.kinds import Kind, kind_of
+from .._tree.left_behind import beside_the_children, has_numbers, not_numbers
+from .._tree.nodes import HAS_EXTRAS
+from .._tree.search import find_tensor
 from . import clones
 from .calls import Call, Expected, Inner, only_tensors
 from .constants import Constant
 from .node_defs import acts_as_tensor
 from .specs import Spec, spec_of
-from .structure import (
-    NATIVE,
-    TENSOR,
-    Branch,
-    Opened,
-    Placeholder,
-    Structure,
-    flatten,
-    has_tensors,
-    nodes,
-)
+from .templates import NATIVE, TENSOR, Branch, Placeholder, fold, has_tensors, template_of
 
 DIFFERENTIATING = ("torch", "jax")
 
@@ -46,7 +37,7 @@ def is_numeric_array(x: Any) -> bool:
     if isinstance(x, np.generic) or not (is_tensor(x) or is_array(x)):
         return False
     # Where the dtype's name does not tell, an attempt to read the tensor does.
-    return has_numbers(x) or (is_tensor(x) and bool(trees.flatten([x]).leaves))
+    return has_numbers(x) or (is_tensor(x) and not explain([x], "strideway").skipped)  # type: ignore[union-attr]
 
 
 def _unwrapped(x: Any) -> Any:
@@ -62,8 +53,15 @@ class _Leaves:
         self._inner, self._outer_type = inner, outer_type
         self.tensors: list[Any] = []
         self.native: list[Any] = []
+        self.left_behind: dict[str, Reason] = {}
 
-    def take_argument(self, x: Any) -> Placeholder | None:
+    def template_of_arguments(self, arguments: Any) -> Branch:
+        leaves, structure = flatten(arguments)
+        template = fold(leaves, structure, self._take_argument)
+        self._note_left_behind(leaves, structure)
+        return template
+
+    def _take_argument(self, x: Any) -> Placeholder | None:
         if placeholder := self._take(x):
             return placeholder
         if not is_numeric_array(x):
@@ -91,6 +89,30 @@ class _Leaves:
             return NATIVE
         return None
 
+    def _note_left_behind(self, leaves: list[Any], structure: Structure) -> None:
+        for index, x in enumerate(leaves):
+            is_taken = isinstance(x, (self._outer_type, *self._inner.tensor_types))
+            if not is_taken and not is_numeric_array(x) and (reason := self._why_left_behind(x)):
+                self.left_behind[structure.paths[index]] = reason
+        for index, (node, *_) in enumerate(structure.nodes):
+            if node.flags & HAS_EXTRAS and self._hides_tensors(node.extras()):
+                self.left_behind[structure.path_of_node(index)] = beside_the_children(node.source)
+
+    def _why_left_behind(self, x: Any) -> Reason | None:
+        if Constant(x).is_stable:
+            return None
+        if (is_tensor(x) or is_array(x)) and not has_numbers(x):
+            return not_numbers(x)
+        if kind_of(type(x)) is Kind.SPARSE:  # type: ignore[arg-type]
+            held = find_tensor(getattr(x, "__dict__", None))
+            return None if isinstance(held, self._inner.tensor_types) else why_left_behind(x)
+        return why_left_behind(x) if self._hides_tensors(x) else None
+
+    def _hides_tensors(self, x: Any) -> bool:
+        """The inner framework's own, and NumPy's, need no conversion and get no gradient."""
+        usable = (np.ndarray, np.generic, *self._inner.tensor_types)
+        return find_tensor(x, lambda cls: not issubclass(cls, usable)) is not None
+
 
 def begin(
     inner: Inner, outer_type: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -103,53 +125,28 @@ def begin(
         if not kwargs and inner.model is None:
             return Call(inner, only_tensors(len(args)), (), expected), list(args)
 
-    found, opened = _Leaves(inner, outer_type), Opened()
+    found = _Leaves(inner, outer_type)
     given = tuple(map(_unwrapped, args)), {name: _unwrapped(x) for name, x in kwargs.items()}
-    parts = [flatten(part, found.take_argument, opened) for part in given]
-    warn_unconverted(_left_behind(inner, parts, opened))
+    parts: list[Any] = [found.template_of_arguments(part) for part in given]
+    warn_unconverted(found.left_behind)
     if inner.model is not None:
-        model = flatten(inner.model, found.take_weight)
+        model = template_of(inner.model, found.take_weight)
         if inner.traces or has_tensors(model):
             parts.append(model)
-    return Call(inner, Branch(tuple, None, tuple(parts)), found.native, expected), found.tensors
+    return Call(inner, _tuple_of(*parts), found.native, expected), found.tensors
+
+
+def _tuple_of(*parts: Any) -> Branch:
+    return Branch(tuple, tuple(range(len(parts))), parts)
 
 
 def refresh_model(call: Call) -> None:
     """Gives a call that a compiled graph has kept the model's present leaves."""
     assert isinstance(call.arguments, Branch)
     found = _Leaves(call.inner, ())
-    model = flatten(call.inner.model, found.take_weight)
-    call.arguments = Branch(tuple, None, (*call.arguments.children[:2], model))
+    model = template_of(call.inner.model, found.take_weight)
+    call.arguments = _tuple_of(*call.arguments.children[:2], model)
     call.native = found.native
-
-
-def _left_behind(inner: Inner, parts: list[Structure], opened: Opened) -> dict[str, Reason]:
-    """The inner framework's own tensors, and NumPy's, need no conversion and get no gradient."""
-
-    def hides_tensors(x: Any) -> bool:
-        usable = (np.ndarray, np.generic, *inner.tensor_types)
-        return find_tensor(x, lambda cls: not issubclass(cls, usable)) is not None
-
-    skipped = {}
-    for path, each in (pair for part in parts for pair in nodes(part)):
-        reason = None
-        if isinstance(each, Constant) and not each.is_stable:
-            x = each.value
-            if (is_tensor(x) or is_array(x)) and not has_numbers(x):
-                reason = not_numbers(x)
-            elif kind_of(type(x)) is Kind.SPARSE:  # type: ignore[arg-type]
-                is_native = isinstance(
-                    find_tensor(getattr(x, "__dict__", None)), inner.tensor_types
-                )
-                reason = None if is_native else why_left_behind(x)
-            elif hides_tensors(x):
-                reason = why_left_behind(x)
-        elif isinstance(each, Branch) and (node := opened.get(id(each.kind))):
-            extras = node.flattened.static if isinstance(node, RegisteredNode) else [*node.extras()]
-            reason = beside_the_children(node.source) if extras and hides_tensors(extras) else None
-        if reason:
-            skipped[path_name(path)] = reason
-    return skipped
 
 
 def _expected(out_like: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Expected:
@@ -162,8 +159,8 @@ def _expected(out_like: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> E
             return TENSOR
         return None
 
-    structure = flatten(out_like(*args, **kwargs) if callable(out_like) else out_like, take)
+    template = template_of(out_like(*args, **kwargs) if callable(out_like) else out_like, take)
     if not specs:
         message = "out_like has no leaf with a shape and a dtype"
         raise refusal("out-like", message, "use example tensors, or jax.ShapeDtypeStruct")
-    return Expected(structure, tuple(specs))
+    return Expected(template, tuple(specs))

@@ -13,26 +13,27 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from .._convert.trees import open_node, path_name
-from .._convert.trees.nodes import RegisteredNode
 from .._core import convert
 from .._errors import ConversionError, caller, refusal, type_name
 from .._model.dtypes import NARROWED
 from .._process.signals import reraise_interrupt, tolerating
+from .._tree import open_node, path_name
+from .._tree.nodes import RegisteredNode
 from .constants import Constant
 from .errors import GIVE_OUT_LIKE, NeedsValues
 from .graphs import Graph
 from .specs import Spec, dummy_values, spec_of
 from .steps import Step, Steps, result_specs
-from .structure import (
+from .templates import (
     TENSOR,
     Path,
     Placeholder,
-    Structure,
-    flatten,
+    Template,
+    filled,
     leaves,
+    split,
+    template_of,
     tensor_paths,
-    unflatten,
 )
 
 # A compiled graph can refer to a wrapped function only by its key.
@@ -108,7 +109,7 @@ class Inner(ABC):
 
 
 class Expected(NamedTuple):
-    structure: Structure
+    template: Template
     specs: tuple[Spec, ...]
 
 
@@ -127,10 +128,10 @@ class Call:
     may_have_state = True  # until a dry run shows that it uses nothing but its arguments
 
     def __init__(
-        self, inner: Inner, arguments: Structure, native: Sequence[Any], expected: Expected | None
+        self, inner: Inner, arguments: Template, native: Sequence[Any], expected: Expected | None
     ) -> None:
         self.inner, self.arguments, self.native, self.expected = inner, arguments, native, expected
-        self.result = expected.structure if expected else None  # else known after the first run
+        self.result = expected.template if expected else None  # else known after the first run
         # What torch.func does not look after: the inputs' versions, and the tokens of a vmap.
         self.versions: list[Any] = []
         self.tokens: list[Any] = []
@@ -141,10 +142,10 @@ class Call:
         copies: list[Any] | None = None,
         rebuilt: list[Any] | None = None,
     ) -> partial[Any]:
-        """The function with its arguments. `copies` is as for `unflatten`."""
+        """The function with its arguments. `copies` is as for `filled`."""
         if self.arguments is only_tensors(len(tensors)):
             return partial(self.inner.fn, *tensors)
-        args, kwargs, *model = unflatten(
+        args, kwargs, *model = filled(
             self.arguments, iter(tensors), iter(self.native), copies, rebuilt
         )
         return partial(self.inner.bound_to(*model) if model else self.inner.fn, *args, **kwargs)
@@ -163,17 +164,17 @@ class Call:
 
     def accept(self, returned: Any) -> list[Any]:
         """The tensors of what the function returned, checked against what was expected."""
-        structure, results = self._take_apart(returned)
+        template, results = self._take_apart(returned)
         if self.result is None:
-            self.result = structure
-        ordered = results if structure == self.result else self._reorder(structure, results)
+            self.result = template
+        ordered = results if template == self.result else self._reorder(template, results)
         if self.expected:
             self._check_specs(ordered, self.expected)
         return ordered
 
     def rebuild(self, tensors: Sequence[Any]) -> Any:
         assert self.result is not None
-        return unflatten(self.result, iter(tensors), iter(()))
+        return filled(self.result, iter(tensors), iter(()))
 
     def specs(self, inputs: list[Spec]) -> tuple[Spec, ...]:
         """Those of the results. From now on every run must meet them."""
@@ -194,33 +195,25 @@ class Call:
                 )
                 warnings.warn(message, RuntimeWarning, stacklevel=caller()[1])
 
-    def _take_apart(self, returned: Any) -> tuple[Structure, list[Any]]:
+    def _take_apart(self, returned: Any) -> tuple[Template, list[Any]]:
         types = self.inner.result_types or self.inner.tensor_types
         if isinstance(returned, types):
             return TENSOR, [returned]
-        results: list[Any] = []
-
-        def take(node: Any) -> Placeholder | None:
-            if not isinstance(node, types):
-                return None
-            results.append(node)
-            return TENSOR
-
-        structure = flatten(returned, take)
+        template, results = split(returned, types)
         # An object might hold tensors, which would lose their gradient or outlive their trace.
-        for path, leaf in leaves(structure):
+        for path, leaf in leaves(template):
             if isinstance(leaf, Constant) and not leaf.is_stable:
                 message = (
                     f"{self.inner.name} returned a {type_name(type(leaf.value))}{_at(path)}, which "
                     f"is neither a {self.inner.title} tensor, a container nor a plain value"
                 )
                 raise refusal("result", message, "return only the tensors that are needed")
-        return structure, results
+        return template, results
 
-    def _reorder(self, structure: Structure, results: list[Any]) -> list[Any]:
+    def _reorder(self, template: Template, results: list[Any]) -> list[Any]:
         """The same leaves may come in a dict of another order, or a list for a tuple."""
         assert self.result is not None
-        got, wanted = dict(leaves(structure)), dict(leaves(self.result))
+        got, wanted = dict(leaves(template)), dict(leaves(self.result))
         for path in {**got, **wanted}:
             if got.get(path) != wanted.get(path):
                 message = (
@@ -232,14 +225,14 @@ class Call:
                     "leave out .item(), float(), int() and bool()"
                 )
                 raise refusal("out-like", message, fix)
-        by_path = dict(zip(tensor_paths(structure), results, strict=True))
+        by_path = dict(zip(tensor_paths(template), results, strict=True))
         return [by_path[path] for path in tensor_paths(self.result)]
 
     def _check_specs(self, results: list[Any], expected: Expected) -> None:
         for index, wanted in enumerate(expected.specs):
             got = spec_of(results[index])
             if got != wanted and not self._can_become(got, wanted):
-                path = tensor_paths(expected.structure)[index]
+                path = tensor_paths(expected.template)[index]
                 message = (
                     f"{self.inner.name} returned {got}{_at(path)}, "
                     f"where {self._expecter} has {wanted}"
@@ -285,5 +278,5 @@ class Op:
 
 
 @lru_cache(maxsize=64)
-def only_tensors(count: int) -> Structure:
-    return flatten(((None,) * count, {}), lambda _: TENSOR)
+def only_tensors(count: int) -> Template:
+    return template_of(((None,) * count, {}), lambda _: TENSOR)

@@ -10,13 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 from .._convert import registry
-from .._convert.trees import CannotHold, Node, is_array, is_tensor, open_node, warn_unconverted
-from .._convert.trees.containers import rebuild_dataclass
-from .._convert.trees.left_behind import cannot_hold
-from .._convert.trees.nodes import RegisteredNode
 from .._errors import refusal, summary_of, type_name
-from .._frameworks import pytrees
 from .._process.signals import reraise_interrupt
+from .._tree import CannotHold, Node, is_array, is_tensor, open_node, warn_unconverted
+from .._tree.containers import rebuild_dataclass
+from .._tree.left_behind import cannot_hold
+from .._tree.nodes import MAY_WRAP, RegisteredNode
 from .constants import Constant
 
 
@@ -61,24 +60,37 @@ def _framework_of(x: Any) -> str | None:
 
 def acts_as_tensor(node: Node) -> bool:
     """As `nnx.Param` does. A model with a single weight does not."""
-    return node.is_wrapper and (is_tensor(node.source) or is_array(node.source))
+    return bool(node.flags & MAY_WRAP) and (is_tensor(node.source) or is_array(node.source))
 
 
 class RegisteredDef:
     """A node of a pytree registry. As for `jax.jit`, its static data is compared by `==`."""
 
-    __slots__ = ("_cls", "_empty", "_flattened", "_source", "may_stay_itself")
+    __slots__ = (
+        "_build",
+        "_cls",
+        "_empty",
+        "_keys",
+        "_only",
+        "_source",
+        "_static",
+        "may_stay_itself",
+    )
     is_stable = True
 
     def __init__(self, node: RegisteredNode, *, has_crossing_tensors: bool) -> None:
         source = node.source
-        self._cls = type(source)
-        self._flattened = node.flattened._replace(keys=node.keys, children=[])
-        self.may_stay_itself = not (has_crossing_tensors or node.is_record or acts_as_tensor(node))
+        self._cls, self._only, is_record = (
+            type(source),
+            node.type.only_framework,
+            node.type.is_record,
+        )
+        self._keys, self._static, self._build = node.keys, node.static, node.unflatten
+        self.may_stay_itself = not (has_crossing_tensors or is_record or acts_as_tensor(node))
         self._empty = self._source = None
-        if node.is_mapping:
+        if node.type.is_mapping:
             self._empty = {}
-        elif node.is_record and all(key in source.__dataclass_fields__ for key in node.keys):
+        elif is_record and all(key in source.__dataclass_fields__ for key in node.keys):
             self._empty = rebuild_dataclass(source, dict.fromkeys(node.keys))
         else:
             with suppress(TypeError):
@@ -94,7 +106,7 @@ class RegisteredDef:
             return self._unflatten(children)
         except CannotHold as error:
             cause = error
-        items = dict(zip(self._flattened.keys, children, strict=True))
+        items = dict(zip(self._keys, children, strict=True))
         if self._empty is not None:
             return items if type(self._empty) is dict else rebuild_dataclass(self._empty, items)
         if (source := self.source) is None:
@@ -104,12 +116,12 @@ class RegisteredDef:
         return source
 
     def _unflatten(self, children: list[Any]) -> Any:
-        if framework := pytrees.only_framework_of(self._cls):
+        if framework := self._only:
             for child in children:
                 if type(child) is dict or _framework_of(child) not in (None, framework):
                     raise CannotHold(f"it holds only {framework} tensors")
         try:
-            new = self._flattened.unflatten(children)
+            new = self._build(children)
         except Exception as error:  # a library's own check may refuse in any way
             reraise_interrupt(error)
             raise CannotHold(summary_of(error)) from None
@@ -122,7 +134,7 @@ class RegisteredDef:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, RegisteredDef) or self._cls is not other._cls:
             return False
-        ours, theirs = self._flattened.static, other._flattened.static
+        ours, theirs = self._static, other._static
         try:
             return ours is theirs or bool(ours == theirs)
         except (ValueError, RuntimeError) as error:  # there is an array in it

@@ -24,7 +24,7 @@ from ..errors import NeedsLoop, lost_state, no_second_order, not_repeatable
 from ..graphs import Graph
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Steps, derivatives, replaced
-from ..structure import NATIVE, Branch, Structure, flatten, is_stable
+from ..templates import Branch, Template, is_stable, split
 from ..tolerance import differs, probe_factor
 
 _call = getattr(operator, "call", lambda function, *arguments: function(*arguments))  # as in 3.10
@@ -40,9 +40,9 @@ _NEEDS_VALUES = (
     jax.errors.TracerIntegerConversionError,
 )
 
-# From the arrays that are JAX's already, and the inputs, to {structure: results}. A dict's key
+# From the arrays that are JAX's already, and the inputs, to {template: results}. A dict's key
 # passes through every transformation, and is cached with each compiled shape.
-Flat = Callable[..., dict[Structure | None, list[Any]]]
+Flat = Callable[..., dict[Template | None, list[Any]]]
 
 
 def _conjugated(arrays: Sequence[Any]) -> list[Any]:
@@ -140,16 +140,8 @@ class _Stateful(Exception):
     """The function changes an object that it is given, and a trace would change only a copy."""
 
 
-def _state_of(objects: list[Any]) -> tuple[Structure, list[Any]]:
-    arrays: list[Any] = []
-
-    def take(x: Any) -> Any:
-        if not isinstance(x, jax.Array):
-            return None
-        arrays.append(x)
-        return NATIVE
-
-    return flatten(objects, take), arrays
+def _state_of(objects: list[Any]) -> tuple[Template, list[Any]]:
+    return split(objects, jax.Array)
 
 
 def _invoke(call: Call, inputs: Sequence[Any], steps: Steps | None) -> list[Any]:
@@ -161,7 +153,7 @@ def _invoke(call: Call, inputs: Sequence[Any], steps: Steps | None) -> list[Any]
     copies: list[Any] = []
     rebuilt: list[Any] = []
     function = call.bind(inputs, None if steps == () else copies, rebuilt)
-    (structure, arrays), held = _state_of(copies), _state_of(rebuilt)[1]
+    (template, arrays), held = _state_of(copies), _state_of(rebuilt)[1]
     closure = Closure(call) if steps != () else None
     results = call.accept(function())
     if closure and closure.has_lost_arrays(Closure(call)):
@@ -170,8 +162,8 @@ def _invoke(call: Call, inputs: Sequence[Any], steps: Steps | None) -> list[Any]
     if {*map(id, _state_of(rebuilt)[1])} - {*map(id, [*results, *held])}:
         fix = "return the model's state beside the results, and pass it to the next call"
         raise lost_state(call.inner.name, "a model that holds its caller's tensors", fix)
-    structure_after, arrays_after = _state_of(copies)
-    has_changed = structure != structure_after or any(map(operator.is_not, arrays, arrays_after))
+    template_after, arrays_after = _state_of(copies)
+    has_changed = template != template_after or any(map(operator.is_not, arrays, arrays_after))
     if has_changed and not derivatives(steps or ()):
         raise _Stateful
     return results
@@ -184,7 +176,7 @@ class _Program:
     """
 
     def __init__(
-        self, inner: Jax, arguments: Structure, expected: Expected | None, version: object
+        self, inner: Jax, arguments: Template, expected: Expected | None, version: object
     ) -> None:
         # A model's other leaves, such as its activation functions, count by their identity.
         assert isinstance(arguments, Branch)
@@ -271,8 +263,8 @@ class Jax(Inner):
             answer = call.traced.compiled(op.steps)((call.native, call.captured), *inputs)
         elif not (answer := self._trace(op, _call, inputs)):
             return [convert(x, "strideway", copy=True) for x in self._run_eagerly(op, sources)]
-        ((structure, results),) = answer.items()
-        call.result = call.result or structure
+        ((template, results),) = answer.items()
+        call.result = call.result or template
         return results  # type: ignore[no-any-return]
 
     def infer(self, call: Call, inputs: list[Spec]) -> list[Spec]:

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from ..._convert.trees import path_name
+from ..._tree import path_name
 from ..calls import Call
 from ..errors import lost_state
-from ..structure import TENSOR, Path, flatten, tensor_paths
+from ..templates import Path, split, tensor_paths
 from ..torch_tensors import clone
 from .torch_trial import modules_watched, name_of
 
@@ -61,15 +61,8 @@ class Usage:
 
 
 def _by_path(tree: Any) -> dict[Path, Any]:
-    tensors: list[Any] = []
-
-    def take(x: Any) -> Any:
-        if not isinstance(x, torch.Tensor):
-            return None
-        tensors.append(x)
-        return TENSOR
-
-    return dict(zip(tensor_paths(flatten(tree, take)), tensors, strict=True))
+    template, tensors = split(tree, torch.Tensor)
+    return dict(zip(tensor_paths(template), tensors, strict=True))
 
 
 def _equal(a: Any, b: Any) -> bool:

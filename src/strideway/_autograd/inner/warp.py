@@ -22,7 +22,7 @@ from ..errors import WroteToInput, unsupported
 from ..graphs import Graph
 from ..specs import spec_of
 from ..steps import Derivative, Record, Steps, derivatives
-from ..structure import Path, tensor_paths
+from ..templates import Path, tensor_paths
 from ..views import on_host
 from .aliasing import unaliased
 from .looping import Looping

@@ -13,9 +13,9 @@ import numpy as np
 from ..._convert import registry
 from ..._core import convert
 from ..._errors import refusal
+from ..._tree import flatten
 from ..arguments import DIFFERENTIATING, begin, is_numeric_array
 from ..calls import Inner
-from ..structure import NATIVE, flatten
 from . import plain
 
 _SOURCE_ONLY = "array"  # such as an HDF5 dataset or a pandas column, which count as NumPy's
@@ -41,15 +41,11 @@ def _frameworks_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[Any]:
     found: set[Any] = set(map(_framework_of, map(type, args)))
     if not kwargs and None not in found:
         return found
-
-    def take(x: Any) -> Any:
+    for x in flatten((args, kwargs))[0]:
         if framework := _framework_of(type(x)):  # type: ignore[arg-type]
             found.add(framework)
         elif is_numeric_array(x):
             found.add(_SOURCE_ONLY)
-        return NATIVE
-
-    flatten((args, kwargs), take)
     return found - {None}
 
 

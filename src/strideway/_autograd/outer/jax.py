@@ -23,7 +23,7 @@ from ..closure import Closure
 from ..errors import unsupported
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Indices, Record, derivatives, replaced
-from ..structure import TENSOR
+from ..templates import TENSOR
 from . import jax_lowering
 from .jax_programs import turn
 

@@ -16,7 +16,7 @@ from ..arguments import begin
 from ..calls import INNERS, Op
 from ..constants import Constant
 from ..errors import NeedsValues
-from ..structure import Branch, Structure, has_tensors
+from ..templates import Branch, Template, has_tensors
 from .torch_function import apply, call_eagerly
 
 _PLAIN_VALUES = (type(None), bool, int, float, str, torch.dtype)
@@ -47,7 +47,7 @@ def _concrete(tree: Any) -> Any:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _node(key: str, args: Any, kwargs: Any) -> Any:
-    _latest.structure = None
+    _latest.template = None
     call, tensors = begin(INNERS[key], torch.Tensor, _concrete(args), _concrete(kwargs))
     assert isinstance(call.arguments, Branch)
     if any(map(has_tensors, call.arguments.children[2:])):  # a model's, which the graph cannot see
@@ -56,17 +56,17 @@ def _node(key: str, args: Any, kwargs: Any) -> Any:
         results = apply(Op(call), tensors) if tensors else ()
     except NeedsValues:
         return ()
-    _latest.structure = call.result if results else None
+    _latest.template = call.result if results else None
     return results
 
 
-def _as_literal(structure: Structure) -> Any:
+def _as_literal(template: Template) -> Any:
     """The tree in plain values, or None if it has others."""
-    if isinstance(structure, Constant):
-        return ("constant", structure.value) if type(structure.value) in _PLAIN_VALUES else None
-    if not isinstance(structure, Branch):
+    if isinstance(template, Constant):
+        return ("constant", template.value) if type(template.value) in _PLAIN_VALUES else None
+    if not isinstance(template, Branch):
         return ("tensor",)
-    kind, keys, children = structure
+    kind, keys, children = template
     literals = tuple(map(_as_literal, children))
     is_plain = isinstance(kind, type) and None not in literals and _is_plain(keys)
     return (kind.__name__, keys, literals) if is_plain else None
@@ -75,7 +75,7 @@ def _as_literal(structure: Structure) -> Any:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _latest_literal(key: str) -> Any:
     """A node gives only tensors, but the front end has just run it, so their tree is known."""
-    literal = _latest.structure and _as_literal(_latest.structure)
+    literal = _latest.template and _as_literal(_latest.template)
     if literal is None:
         _graph_breaks.add(key)
     return literal

@@ -9,20 +9,23 @@ import numpy as np
 
 from ... import _core
 from ..._convert.options import find_target
-from ..._copy.cuda.streams import find_current_stream
+from ..._cuda.streams import find_current_stream
 from ..._fill import copy_into
-from ..._model.devices import CUDA
+from ..._model.devices import CUDA, AnyStream
+from ..._model.dtypes import BY_NAME
 from .. import clones
 from ..calls import Op
 from ..graphs import Graph
 from ..views import on_host, reshaped
+
+_BYTE = BY_NAME["uint8"].number
 
 
 def run(op: Op, xla: Any, inputs: Sequence[Any], outputs: Sequence[Any], kept: list[Graph]) -> None:
     buffers = inputs or outputs
     kind, number = buffers[0].__dlpack_device__() if buffers else (None, 0)
     if kind == CUDA:
-        _run_on_gpu(op, (number, xla.stream), inputs, outputs, kept)
+        _run_on_gpu(op, number, xla.stream, inputs, outputs, kept)
         return
     results = op.call.inner.run(op, [np.asarray(x) for x in inputs], kept, in_callback=True)
     for buffer, result in zip(outputs, results, strict=True):
@@ -33,7 +36,7 @@ def run(op: Op, xla: Any, inputs: Sequence[Any], outputs: Sequence[Any], kept: l
 
 
 def _run_on_gpu(
-    op: Op, xla: tuple[int, int], inputs: Sequence[Any], outputs: Sequence[Any], kept: list[Graph]
+    op: Op, number: int, xla: int, inputs: Sequence[Any], outputs: Sequence[Any], kept: list[Graph]
 ) -> None:
     """The function's kernels go to its framework's own stream, between two events with XLA's.
 
@@ -42,18 +45,23 @@ def _run_on_gpu(
     """
     current_stream = find_current_stream(find_target(op.call.inner.framework).adapter)
     assert current_stream is not None
-    stream = current_stream(xla[0])
-    inner = xla[0], stream
+    stream = current_stream(number)
+    # A buffer's capsule orders no streams, so all are taken as ready on that one.
+    sources, destinations = (
+        [_core.read_capsule(x.__dlpack__(), x, stream) for x in part] for part in (inputs, outputs)
+    )
 
-    def tensor(buffer: Any) -> Any:
-        return _core.read_capsule(buffer.__dlpack__(), buffer, stream)  # it orders no streams
+    def order(earlier: AnyStream, later: AnyStream) -> None:
+        """Sharing any one buffer orders the streams for all."""
+        for x in [x for x in (*sources, *destinations) if x.nbytes][:1]:
+            place: dict[str, Any] = {"device": (CUDA, number), "stream": earlier}
+            _core.cuda_share(_core.describe(x.ptr, (1,), None, _BYTE, **place), later)
 
-    _core.cuda_order(xla, inner)
+    order(xla, stream)
     try:
-        results = op.call.inner.run(op, [tensor(x) for x in inputs], kept, in_callback=True)
-        destinations = [tensor(x) for x in outputs]
+        results = op.call.inner.run(op, sources, kept, in_callback=True)
         pairs = zip(results, destinations, strict=True)
         copy_into(destinations, [reshaped(x, like.shape) for x, like in pairs], stream=stream)
         clones.record(clones.CALLBACK, sum(x.nbytes for x in destinations))
     finally:  # XLA reuses the inputs' memory even after a failure
-        _core.cuda_order(inner, xla)
+        order(stream, xla)
