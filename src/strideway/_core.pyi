@@ -244,6 +244,7 @@ class Route:
         exporter: Exporter = ...,
         stream_recorder: Callable[[Any, int, int], bool] = ...,
         allocate: Callable[[Tensor, Any, Any], object] | None = ...,
+        allocates_if: Callable[[], object] = ...,
         is_filled: bool = ...,
     ) -> Self: ...
 

@@ -13,7 +13,8 @@ from flax import nnx
 def build(seed):
     rngs = nnx.Rngs(seed)
     model = nnx.Sequential(nnx.Linear(4, 8, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
-    return {"model": model, "optimizer": nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param), "step": 0}
+    optimizer = nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param)
+    return {"model": model, "optimizer": optimizer, "step": 0}
 
 @nnx.jit
 def update(model, optimizer, x):
@@ -38,7 +39,8 @@ def build(seed):
     torch.manual_seed(seed)
     nn = torch.nn
     model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.5))
-    return {"model": model, "optimizer": torch.optim.Adam(model.parameters(), 0.1 + seed), "step": 0}
+    optimizer = torch.optim.Adam(model.parameters(), 0.1 + seed)
+    return {"model": model, "optimizer": optimizer, "step": 0}
 
 def train(run, until):
     for run["step"] in range(run["step"] + 1, until + 1):

@@ -120,10 +120,11 @@ def test_a_result_outlives_whatever_moves_a_torch_storage():
         def cloned_lazily(t):
             clone = t._lazy_clone()
             t += 1
-        moves = [lambda t: t.resize_(1 << 24), lambda t: t.untyped_storage().resize_(0), cloned_lazily]
+        moves = [lambda t: t.resize_(1 << 24), lambda t: t.untyped_storage().resize_(0)]
+        moves.append(cloned_lazily)
         if hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
             moves += [torch.Tensor.share_memory_, sent]
-        shares = [sw.view, lambda t: sw.convert(t[1:], "numpy"), lambda t: sw.convert([t], "numpy")[0]]
+        shares = [sw.view, lambda t: sw.convert([t[1:]], "numpy")[0]]
         for move in moves:
             for share in shares:
                 source = torch.ones(1 << 20)

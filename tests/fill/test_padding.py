@@ -60,6 +60,11 @@ def test_a_tokenizers_output_goes_in_as_it_is():
     assert batch["ids"].tolist() == [[5, 6, 7], [8, 9, 9]] and batch["mask"].sum() == 4
 
 
+def test_lists_of_strings_are_gathered_beside_padded_ones():
+    batch = sw.stack([{"ids": [1, 2], "words": ["a", "b"]}, {"ids": [3], "words": ["c"]}], pad=0)
+    assert batch["words"] == [["a", "b"], ["c"]] and batch["ids"].shape == (2, 2)
+
+
 def test_the_items_dtype_holds_the_padding():
     assert_same(sw.stack([[True], []], pad=False), [[True], [False]])
     assert_same(sw.stack([ramp(1), np.array([])], pad=np.nan), np.float32([[1], [np.nan]]))
@@ -123,7 +128,8 @@ Point = collections.namedtuple("Point", "x y")
         [b"a", b"b"],
         [range(2), range(2, 4)],
         [collections.UserList([1, 2]), collections.UserList([3, 4])],
-        [np.float32(1), 2.5],
+        [2.1, np.float32(1)],
+        [np.int8(1), 300],
         [np.int64(1), 2],
         [np.array(1), np.array(2)],
         [Point(1, "a"), Point(2, "b")],

@@ -131,6 +131,7 @@ def test_a_generator_may_reuse_its_buffer(framework, size):
 
 def test_python_integers_keep_their_values(refused):
     assert sw.stack([2**60 + 1, 3.0], dtype="int64").tolist() == [2**60 + 1, 3]
+    assert sw.stack([np.float16(1), 2049, 0.1]).tolist() == [1, 2049, 0.1]
     assert sw.stack([2**64 - 1, 1], dtype="uint64").tolist() == [2**64 - 1, 1]
     with refused("dtype", "in item 1: the integer would change"):
         sw.stack([0.5, 2**60 + 1])

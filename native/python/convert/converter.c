@@ -104,6 +104,11 @@ static Tensor *allocate_on_host(const sw_view *like, const Route *route) {
 
 // Gives a pair, or None.
 static PyObject *call_allocate(const Output *output, Tensor *source) {
+    if (output->route->allocates_if) {
+        PyObject *answer = PyObject_CallNoArgs(output->route->allocates_if);
+        if (!answer || answer == Py_None) return answer;
+        Py_DECREF(answer);
+    }
     PyObject *arguments[] = {(PyObject *)source, or_none(output->device), or_none(output->stream)};
     PyObject *given = PyObject_Vectorcall(output->route->allocate, arguments, 3, NULL);
     return given ? given : reword_failure("rejected", output->route->decision);

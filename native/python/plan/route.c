@@ -188,18 +188,20 @@ PyObject *forget_routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)
 }
 
 static PyObject *route_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"decision",     "step",     "dtype",           "access",   "alignment",
-                            "ties",         "tracks",   "warns",           "is_copy",  "is_exact",
-                            "must_precede", "tail",     "otherwise",       "exporter", "allocate",
-                            "is_filled",    "if_loose", "stream_recorder", NULL};
+    static char *names[] = {
+        "decision",     "step",     "dtype",           "access",       "alignment",
+        "ties",         "tracks",   "warns",           "is_copy",      "is_exact",
+        "must_precede", "tail",     "otherwise",       "exporter",     "allocate",
+        "is_filled",    "if_loose", "stream_recorder", "allocates_if", NULL};
     Route *self = (Route *)type->tp_alloc(type, 0);
     PyObject *tail = NULL, *exporter = NULL, *allocate = Py_None;
-    if (!self || !PyArg_ParseTupleAndKeywords(
-                     arguments, keywords, "Oi|$iiniippppOO!OOpO!O", names, &self->decision,
-                     &self->step, &self->dtype, &self->access, &self->alignment, &self->ties,
-                     &self->tracks, &self->warns, &self->is_copy, &self->is_exact,
-                     &self->must_precede, &tail, &RouteType, &self->otherwise, &exporter, &allocate,
-                     &self->is_filled, &RouteType, &self->if_loose, &self->stream_recorder))
+    if (!self ||
+        !PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "Oi|$iiniippppOO!OOpO!OO", names, &self->decision, &self->step,
+            &self->dtype, &self->access, &self->alignment, &self->ties, &self->tracks, &self->warns,
+            &self->is_copy, &self->is_exact, &self->must_precede, &tail, &RouteType,
+            &self->otherwise, &exporter, &allocate, &self->is_filled, &RouteType, &self->if_loose,
+            &self->stream_recorder, &self->allocates_if))
         goto failed;
     self->arguments =
         Py_BuildValue("ON", arguments, keywords ? PyDict_Copy(keywords) : PyDict_New());

@@ -20,7 +20,8 @@ typedef struct Route {
     // (source, device, stream) -> the result's memory, and the result if that needs no exporter. If
     // it is NULL or gives None, the memory is ours. For STEP_SPLIT it is `split` of shards.py.
     PyObject *allocate;
-    int is_filled; // by `allocate`
+    PyObject *allocates_if; // if set, `allocate` is called only when this does not give None
+    int is_filled;          // by `allocate`
     Exporter exporter;
     PyObject *stream_recorder; // of the source's framework on CUDA (see gpu.py); may be NULL
 

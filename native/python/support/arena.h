@@ -19,6 +19,13 @@ static inline void *arena_take(Arena *arena, size_t size) {
     return (arena->next += size) - size;
 }
 
+// Makes room for takes of so many bytes together.
+static inline int arena_reserve(Arena *arena, size_t size) {
+    char *room = arena_take(arena, size + 1);
+    if (room) arena->next = room;
+    return room ? 0 : -1;
+}
+
 int array_grow(void *array, Py_ssize_t *capacity, Py_ssize_t needed, size_t size, void *first);
 
 // Makes room for `needed` elements. `first` is storage of the caller's that the array starts in, or

@@ -50,7 +50,10 @@ sw_dtype column_dtype(const Column *self) {
     const sw_dtype tensors = (sw_dtype)(self->widest - 1),
                    numbers = (sw_dtype)(self->of_numbers - 1);
     if (!self->widest || !self->of_numbers) return self->widest ? tensors : numbers;
-    return kind_rank(numbers) > kind_rank(tensors) ? numbers : tensors;
+    // Python's numbers are as wide as can be, so only that width is sure to keep their values.
+    static const sw_dtype widest[] = {SW_BOOL, SW_INT64, SW_FLOAT64, SW_COMPLEX128};
+    if (numbers == SW_BOOL || (tensors == SW_UINT64 && numbers == SW_INT64)) return tensors;
+    return widest[Py_MAX(kind_rank(numbers), kind_rank(tensors))];
 }
 
 // Only where integers have met floats, and the integers are in the list's own memory.
@@ -144,7 +147,9 @@ static int add_buffered(Column *self, const sw_view *row, char *values) {
 
 static int buffer(Column *self, const sw_view *row, const void *values) {
     const size_t nbytes = (size_t)sw_view_nbytes(row);
-    char *kept = arena_take(&self->gather->values, nbytes);
+    Arena *arena = &self->gather->values;
+    if (!self->rows && arena_reserve(arena, nbytes * (size_t)self->expected_rows) < 0) return -1;
+    char *kept = arena_take(arena, nbytes);
     if (kept && nbytes) memcpy(kept, values, nbytes);
     return kept ? add_buffered(self, row, kept) : -1;
 }
@@ -198,6 +203,12 @@ int column_add(Column *self, const Source *source, int64_t most_buffered) {
     Part *part = gather_add(self->gather, source);
     if (part) part->row = self->rows++;
     return part ? 0 : -1;
+}
+
+int column_add_dense(Column *self, const sw_view *row) {
+    if (note_shape(self, row) < 0) return -1;
+    note_dtype(self, row);
+    return buffer(self, row, row->data);
 }
 
 int column_add_number(Column *self, PyObject *x) {

@@ -6,13 +6,13 @@
 // A zeroed one, with a list, is empty.
 typedef struct {
     GatherList *gather;
-    Py_ssize_t rows;
-    PyObject *padding;   // the value, if the rows may differ in shape
-    int ndim;            // of a row; it counts once `shape` is set
-    int64_t *shape;      // the longest extents so far
-    int64_t *row_shapes; // of a padded column
+    Py_ssize_t rows, expected_rows; // the second is 0 if it is not known
+    PyObject *padding;              // the value, if the rows may differ in shape
+    int ndim;                       // of a row; it counts once `shape` is set
+    int64_t *shape;                 // the longest extents so far
+    int64_t *row_shapes;            // of a padded column
     Py_ssize_t row_capacity;
-    // Each is a dtype plus 1, or 0 for none yet. Python's numbers give way to the tensors' dtype.
+    // Each is a dtype plus 1, or 0 for none yet.
     unsigned char first, widest, of_numbers, of_empty;
     // A row whose dtype is not the first's, and one with an integer that no float holds; plus 1.
     Py_ssize_t odd_row, inexact_row;
@@ -28,6 +28,7 @@ bool is_buffered(const Source *source, int64_t most_bytes);
 
 // Each adds a row.
 int column_add(Column *column, const Source *source, int64_t most_buffered);
+int column_add_dense(Column *column, const sw_view *row); // on the host; it has no strides
 int column_add_number(Column *column, PyObject *number);
 int column_add_list(Column *column, PyObject *list);
 int column_add_scalar(Column *column, PyObject *scalar, sw_dtype dtype); // NumPy's

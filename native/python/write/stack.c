@@ -18,7 +18,8 @@ typedef struct {
     LastReader last;
     PyObject *adapter;     // of the latest tensor
     PyObject *scalar_type; // of the latest NumPy scalar
-    sw_dtype scalar_dtype;
+    PyObject *descriptor;  // of the latest plain NumPy array
+    sw_dtype scalar_dtype, array_dtype;
 } Slot;
 
 typedef struct {
@@ -27,6 +28,7 @@ typedef struct {
     PyObject **leaves; // of the item in hand
     PyObject *align, *padding;
     bool is_iterator; // which may change an item once it has given the next
+    Py_ssize_t expected_rows;
     PyObject *adapters, *needing_dtype;
 } Stacker;
 
@@ -64,11 +66,31 @@ static int replace_by_copy(Source *source, PyObject *x) {
     return status;
 }
 
+static int64_t most_buffered(const Stacker *self) {
+    return self->is_iterator ? MOST_BUFFERED_OF_ITERATOR : MOST_BUFFERED;
+}
+
+// An array of NumPy's own class has no guards, so one with the last one's dtype needs no reader.
+static bool is_like_last_array(const Stacker *self, const Slot *slot, PyObject *x, sw_view *row) {
+    PyArrayObject *array = (PyArrayObject *)x;
+    if (!slot->descriptor || !PyArray_CheckExact(x) ||
+        (PyObject *)PyArray_DESCR(array) != slot->descriptor || !PyArray_IS_C_CONTIGUOUS(array))
+        return false;
+    row->data = PyArray_DATA(array);
+    row->dtype = slot->array_dtype;
+    row->ndim = PyArray_NDIM(array);
+    row->shape = (int64_t *)PyArray_DIMS(array);
+    row->count = 1;
+    for (int axis = 0; axis < row->ndim; axis++)
+        row->count *= row->shape[axis];
+    return sw_view_nbytes(row) <= most_buffered(self);
+}
+
 // Returns 1 if `x` cannot be read, with the failure pending.
 static int add_tensor(Stacker *self, Slot *slot, PyObject *x, Reader *reader) {
     const Request request = {.target = own_target(),
                              .passed = self->is_iterator ? NULL : &slot->last.passed};
-    const int64_t most = self->is_iterator ? MOST_BUFFERED_OF_ITERATOR : MOST_BUFFERED;
+    const int64_t most = most_buffered(self);
     Source source;
     if (reader_read(reader, x, &source, &request) < 0) return 1;
     int status = note_adapter(self, slot, reader->adapter);
@@ -80,6 +102,11 @@ static int add_tensor(Stacker *self, Slot *slot, PyObject *x, Reader *reader) {
     if (status == 0 && source.marks & MARK_COPIED && is_numpy_number(x)) {
         Py_XSETREF(slot->scalar_type, Py_NewRef(Py_TYPE(x)));
         slot->scalar_dtype = source.view.dtype;
+    }
+    if (status == 0 && PyArray_API && PyArray_CheckExact(x) &&
+        PyArray_ISNOTSWAPPED((PyArrayObject *)x)) {
+        Py_XSETREF(slot->descriptor, Py_NewRef(PyArray_DESCR((PyArrayObject *)x)));
+        slot->array_dtype = source.view.dtype;
     }
     source_clear(&source, status == 0);
     return status;
@@ -95,6 +122,8 @@ static int add_leaf(Stacker *self, Slot *slot, PyObject *x) {
     Column *column = &slot->column;
     PyObject *type = (PyObject *)Py_TYPE(x);
     if (slot->gathered) return PyList_Append(slot->gathered, x);
+    sw_view row;
+    if (is_like_last_array(self, slot, x, &row)) return column_add_dense(column, &row);
     if (type == slot->scalar_type) return column_add_scalar(column, x, slot->scalar_dtype);
     if (PyLong_CheckExact(x) || PyFloat_CheckExact(x)) return column_add_number(column, x);
     if (column->padding && (PyList_Check(x) || PyTuple_Check(x) || PyRange_Check(x)))
@@ -125,6 +154,7 @@ static int start(Stacker *self, PyObject *item) {
         const Py_ssize_t leaf = structure->nodes[node].first_leaf;
         Column *column = &self->slots[leaf].column;
         self->slots[leaf].node = node;
+        column->expected_rows = self->expected_rows;
         self->leaves[leaf] = Py_NewRef(PyList_GET_ITEM(self->first.leaves, leaf));
         if (!(column->gather = gather_new())) return -1;
         if (!self->padding) continue;
@@ -188,6 +218,7 @@ static PyObject *finish(Stacker *self, Py_ssize_t leaf) {
 
 static PyObject *read_all(Stacker *self, PyObject *items) {
     PyObject *iterator = PyObject_GetIter(items), *item;
+    self->expected_rows = self->is_iterator ? 0 : Py_SIZE(items);
     Py_ssize_t count = 0;
     for (int status = 0; iterator && status == 0 && (item = PyIter_Next(iterator)); count++) {
         status = add_item(self, item, count);
@@ -222,6 +253,7 @@ static void clear(Stacker *self) {
         last_reader_clear(&slot->last);
         Py_XDECREF(slot->gathered);
         Py_XDECREF(slot->scalar_type);
+        Py_XDECREF(slot->descriptor);
         Py_XDECREF(self->leaves[leaf]);
     }
     PyMem_Free(self->slots);

@@ -41,8 +41,8 @@ class Exporter(NamedTuple):
 
 
 class Backend(ABC):
-    # Gives its own tensor to fill if it would soon copy a batch from elsewhere, and otherwise None.
-    empty_batch: Callable[[tuple[int, ...], DType], Any] | None = None
+    # Gives None unless it would soon copy a batch that `empty` did not make.
+    sends_batches: Callable[[], object] | None = None
 
     @abstractmethod
     def capabilities(self, setting: int) -> Capabilities: ...
@@ -56,7 +56,7 @@ class Backend(ABC):
         return exporter
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        """Its own row-major tensor to fill, if it `allocates`."""
+        """Its own row-major tensor to fill, if it `allocates` or `sends_batches`."""
         raise NotImplementedError
 
 

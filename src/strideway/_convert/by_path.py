@@ -12,6 +12,7 @@ from .._plan.paths import nearest, path_name, some_of
 from .options import find_dtype, for_one_leaf
 
 _STEP = re.compile(r"[.\[]")
+_LAST_INDEX = re.compile(r"(?<=.)\[\d+\]$")
 _Value = TypeVar("_Value")
 
 
@@ -40,9 +41,10 @@ class ByPath(Generic[_Value]):
     def check_all_used(self, paths: Sequence[str]) -> None:
         if self._unused:
             unused = list(self._unused)
-            hint = nearest(unused[0], [path.removesuffix("[0]") for path in paths[:1000]])
+            known = list(dict.fromkeys(_LAST_INDEX.sub("", path) for path in paths[:1000]))
+            hint = nearest(unused[0], known)
             message = f"{self._option}= names {some_of(unused)}, where there is no tensor{hint}"
-            fix = "list(sw.explain(x, to))  # the paths that there are"
+            fix = f"name paths such as {some_of(known)}"
             raise refusal(f"{self._option}-path", message, fix)
 
 

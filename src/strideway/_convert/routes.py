@@ -74,10 +74,11 @@ def _memory_for(decision: planner.Decision, target: Backend) -> dict[str, Any]:
         from .._cuda.memory import allocate_result
 
         return {"allocate": partial(allocate_result, decision)}
+    own = {"allocate": partial(_own_memory, target.empty, decision.dtype)}
     if decision.capabilities.allocates:
-        return {"allocate": partial(_own_memory, target.empty, decision.dtype)}
-    if Mark.STACKED in facts.marks and target.empty_batch:
-        return {"allocate": partial(_own_memory, target.empty_batch, decision.dtype)}
+        return own
+    if Mark.STACKED in facts.marks and target.sends_batches:
+        return {**own, "allocates_if": target.sends_batches}
     if Mark.BIT_PACKED in facts.marks and decision.dtype == facts.dtype:
         return {"allocate": partial(_unpacked, decision.capabilities.alignment), "is_filled": True}
     return {}

@@ -15,7 +15,7 @@ from .._plan.paths import dotted
 
 
 class Padding:
-    __slots__ = ("_by_path", "_is_left", "_multiple", "_value", "shapes")
+    __slots__ = ("_by_path", "_is_left", "_multiple", "_text", "_value", "shapes")
 
     def __init__(self, pad: Any, multiple: Any, side: Any) -> None:
         if pad is None:
@@ -28,6 +28,7 @@ class Padding:
             raise refusal("option", message, "pad_multiple=1")
         self._multiple, self._is_left = operator.index(multiple), side == "left"
         self.shapes: dict[str, Shape] = {}  # of `out`, by dotted path
+        self._text: set[str] = set()  # the paths of lists of strings
         self._by_path: ByPath[Any] | None = None
         if type(pad) is not int and isinstance(pad, Mapping):
             self._by_path = ByPath("pad", {key: _checked(value) for key, value in pad.items()})
@@ -42,11 +43,16 @@ class Padding:
             if not isinstance(first, list | tuple | range) or not first:
                 break
             first = first[0]
+        if isinstance(first, str | bytes) and not self._by_path:  # it is gathered, of any length
+            self._text.add(path)
+            return True
         has_numbers = isinstance(first, Number | list | tuple | range) or _is_numpy_bool(first)
         return has_numbers and (not self._by_path or self._by_path.peek(path) is not None)
 
     def value_at(self, path: str) -> Any:
-        return self._by_path.peek(path) if self._by_path else self._value
+        if self._by_path:
+            return self._by_path.peek(path)
+        return None if path in self._text else self._value
 
     def shape_for(self, path: str, longest: Shape | None) -> tuple[Shape, bool]:
         """What each row is padded to, and whether on the left. Without `longest`, all are `[]`."""

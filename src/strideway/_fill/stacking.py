@@ -51,12 +51,15 @@ def stack_items(
     )
     if copies.observers and type(items) not in (list, tuple):
         copies.record(_FROM_ITERATOR, sum(x.nbytes for x in columns if type(x) is Tensor))
+    if padding:
+        padding.check_all_used(structure.paths, columns)
+    is_one_tensor = structure.is_leaf and type(columns[0]) is Tensor
+    if is_one_tensor and dtype is device is out is None and not (needing_dtype or requires_grad):
+        return _core.convert(columns[0], _framework_among(adapters) if to is None else to)
     if list in map(type, columns):
         _settle_gathered(columns, structure)
     if structure.skipped:
         warn_unconverted(structure.skipped)
-    if padding:
-        padding.check_all_used(structure.paths, columns)
     wanted = [None] * len(columns) if dtype is None else _wanted_dtypes(dtype, columns, structure)
     if out is not None:
         return _stack_into(out, columns, structure, to, device, wanted, requires_grad)

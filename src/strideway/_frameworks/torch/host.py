@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils.data import get_worker_info
 from torch.utils.dlpack import from_dlpack
 
 from ... import _core
@@ -203,7 +204,7 @@ def read_overridden(x: Any) -> object:
 class TorchHost(Backend):
     def __init__(self, result_reader: _core.Reader | None) -> None:
         self._result_reader = result_reader
-        self.empty_batch = workers.empty_batch
+        self.sends_batches = get_worker_info
 
     def capabilities(self, setting: int) -> Capabilities:
         return Capabilities(
@@ -213,6 +214,9 @@ class TorchHost(Backend):
             takes_loose_booleans=True,
             storage_dtypes=frozenset({"uint16", "uint32", "uint64"}),
         )
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        return workers.shared_tensor(shape, dtype) if workers.can_share() else None
 
     def exporter(self, dtype: DType, element: Element | None) -> Exporter:
         reader = self._result_reader

@@ -10,17 +10,12 @@ from math import prod
 from typing import Any
 
 import torch
-from torch.utils.data import get_worker_info
 
 from ... import _core
 from ..._model import dtypes
 from ..._model.dtypes import DType
 from ..._model.views import Shape
 from ..._process.signals import tolerating
-
-
-def empty_batch(shape: Shape, dtype: DType) -> Any:
-    return shared_tensor(shape, dtype) if get_worker_info() is not None and _can_share() else None
 
 
 def shared_tensor(shape: Shape, dtype: DType) -> Any:
@@ -36,7 +31,7 @@ def shared_tensor(shape: Shape, dtype: DType) -> Any:
 
 
 @cache
-def _can_share() -> bool:
+def can_share() -> bool:
     with tolerating(Exception):  # a private entry point can change in any way
         sample = shared_tensor((2, 3), dtypes.BY_NAME["int16"])
         return bool(sample.is_shared()) and sample.stride() == (3, 1)
