@@ -55,7 +55,7 @@ test: .venvs/test/built
 
 test-wide: .venvs/wide/built
 	$(FEWER_EXAMPLES) .venvs/wide/bin/python -m pytest -q $(WIDE_TESTS) \
-		-k '(not test_kit or tensorflow or paddle or mlx or pyarrow) and not the_examples'
+		-k 'not test_kit or tensorflow or paddle or mlx or pyarrow'
 
 # On a machine with an NVIDIA GPU. It makes no environment, and downloads nothing.
 test-gpu:
@@ -97,9 +97,8 @@ test-free-threaded: .venvs/free-threaded/built
 models: .venvs/test/built
 	.venvs/test/bin/python examples/vit_to_jax.py
 	.venvs/test/bin/python examples/gpt2_round_trip.py
-	.venvs/test/bin/python examples/tied_weights.py
 	.venvs/test/bin/python examples/vit_gradient_in_jax.py
-	.venvs/test/bin/python tools/check_examples.py --download docs/checkpoints.md docs/guides/port.md
+	.venvs/test/bin/python tools/check_examples.py --download README.md docs/checkpoints.md docs/guides/port.md
 
 bench: .venvs/bench/built .venvs/wide/built
 	.venvs/wide/bin/python benchmarks/matrix.py

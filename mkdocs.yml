@@ -47,9 +47,10 @@ nav:
   - Guides:
       - guides/port.md
       - guides/batches.md
-      - guides/checkpoint.md
+      - guides/resume.md
       - guides/training.md
       - guides/any-framework.md
+      - guides/gpu.md
   - Reference:
       - api.md
       - converting.md
@@ -64,7 +65,6 @@ nav:
       - cuda.md
       - frameworks.md
       - errors.md
-      - guarantees.md
       - performance.md
   - For library authors:
       - adding-a-framework.md

@@ -43,12 +43,22 @@ def test_something_runs_every_example():
 
 @needs_the_test_environment
 def test_the_examples_in_the_docs_print_what_is_shown():
-    assert blocks_of(PAGES[0], "python") and not any(blocks_of(page, "py") for page in PAGES)
+    assert not any(blocks_of(page, "py") for page in PAGES)
     # A reader's JAX has one CPU device, and the other tests' has two.
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
     command = [sys.executable, ROOT / "tools/check_examples.py"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@needs_the_test_environment
+def test_the_gpu_guide_runs_on_the_cpu(tmp_path, monkeypatch):
+    code = "".join(blocks_of(ROOT / "docs/guides/gpu.md", "python gpu"))
+    assert code.count('"cuda"') == 1
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(code.replace('"cuda"', '"cpu"'), names)
+    assert names["run"]["step"] == 1 and names["batch"]["ids"].tolist() == [[5, 6, 7], [8, 0, 0]]
 
 
 @needs_the_test_environment
@@ -90,6 +100,6 @@ def test_the_docs_explain_every_code():
         *wording._REASONS,
         *wording._HAZARDS,
     }
-    pages = ["errors", "trees", "filling", "checkpoints", "weight-maps"]
+    pages = ["errors", "trees", "filling", "checkpoints", "weight-maps", "sharding"]
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
     assert len(codes) > 100 and sorted(code for code in codes if f"`{code}`" not in text) == []

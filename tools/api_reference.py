@@ -36,11 +36,11 @@ from strideway.conformance import CHECKS, Producer, parametrize, run
 # A section's title, the page that says more, and its names.
 SECTIONS = [
     ("Converting", "converting.md", "convert view Tensor may_share_memory synchronize"),
-    ("Filling and stacking", "filling.md", "copy_into stack"),
+    ("Filling and stacking", "filling.md", "copy_into restore stack"),
     ("Weight maps", "weight-maps.md", "WeightMap"),
     ("Finding copies", "avoiding-copies.md", "explain Plan Report watch"),
     ("Allocating", "avoiding-copies.md", "empty zeros aligned config"),
-    ("Checkpoints", "checkpoints.md", "load save"),
+    ("Checkpoints", "checkpoints.md", "load load_metadata save"),
     ("Gradients", "gradients.md", "wrap"),
     ("Processes", "processes.md", "to_shared_memory transport.dask.register"),
     ("Other frameworks", "adding-a-framework.md", "register Framework"),
@@ -56,12 +56,8 @@ SECTIONS = [
         "conformance.Result",
     ),
 ]
-CONSTRUCTED = (
-    "WeightMap",
-    "aligned",
-    "watch",
-    "conformance.Producer",
-)  # the classes that users call
+# The classes that users call.
+CONSTRUCTED = ("WeightMap", "aligned", "watch", "conformance.Producer")
 FIELD = re.compile(r"^(\w+) {2,}(.*(?:\n +.*)*)", re.MULTILINE)  # a name, a gap and its meaning
 
 

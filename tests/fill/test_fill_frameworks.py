@@ -1,7 +1,6 @@
 """copy_into and stack on the real frameworks."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +20,6 @@ from support import (
     ramp,
     torch,
     values,
-    version,
     wp,
     x64,
 )
@@ -282,17 +280,3 @@ def test_a_worker_stacks_into_memory_that_is_sent_without_a_copy():
         else:
             raise AssertionError("the worker's error was lost")
     """)
-
-
-@needs("torch", "jax")
-@pytest.mark.slow
-def test_the_examples():
-    if version("jax") < (0, 6):
-        pytest.skip("the hand-written version needs a newer keystr")
-    examples = Path(__file__).parents[2] / "examples"
-    done = in_child(f"""
-        import runpy
-        for name in ("sync_weights", "feed_jax"):
-            runpy.run_path(f"{examples}/{{name}}.py", run_name="__main__")
-    """)
-    assert done.stdout.count("the two models agree") == done.stdout.count("the same weights") == 2
