@@ -50,7 +50,7 @@ class BlockMap:
             numbers += source, len(source_start), len(axes), *source_shapes[source]
             numbers += *source_start, *start, *(number for each in axes for number in each)
         self.table = array("q", numbers).tobytes()
-        self._index: tuple[int, int, list[int], list[Block]] | None = None
+        self._index: _Level | list[Block] | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -59,17 +59,37 @@ class BlockMap:
 
     def near(self, start: Shape, reach: Shape) -> list[Block]:
         """The blocks that may meet a box, found without looking at all of them."""
-        if len(self.blocks) < 8:
-            return self.blocks
         if self._index is None:
-            axes = range(len(self.shape))
-            axis = max(axes, key=lambda axis: len({each.start[axis] for each in self.blocks}))
-            blocks = sorted(self.blocks, key=lambda block: block.start[axis])
-            longest = max(_reach(_runs_in_whole(block, axis)) for block in blocks)
-            self._index = axis, longest, [block.start[axis] for block in blocks], blocks
-        axis, longest, starts, blocks = self._index
-        first = bisect_left(starts, start[axis] - longest)
-        return blocks[first : bisect_right(starts, start[axis] + reach[axis])]
+            self._index = _indexed(self.blocks, 0)
+        return list(_look_up(self._index, 0, start, reach))
+
+
+class _Level(NamedTuple):
+    """Blocks by where they start along one axis, and within that by the later axes."""
+
+    starts: list[int]
+    longest: int  # how far any of them reaches past its start
+    children: list[_Level | list[Block]]
+
+
+def _indexed(blocks: list[Block], axis: int) -> _Level | list[Block]:
+    if len(blocks) < 2 or axis == len(blocks[0].start):
+        return blocks
+    by_start: dict[int, list[Block]] = {}
+    for block in blocks:
+        by_start.setdefault(block.start[axis], []).append(block)
+    starts = sorted(by_start)
+    longest = max(_reach(_runs_in_whole(block, axis)) for block in blocks)
+    return _Level(starts, longest, [_indexed(by_start[start], axis + 1) for start in starts])
+
+
+def _look_up(index: _Level | list[Block], axis: int, start: Shape, reach: Shape) -> Iterator[Block]:
+    if isinstance(index, list):
+        yield from index
+        return
+    first = bisect_left(index.starts, start[axis] - index.longest)
+    for child in index.children[first : bisect_right(index.starts, start[axis] + reach[axis])]:
+        yield from _look_up(child, axis + 1, start, reach)
 
 
 class Composite:

@@ -12,6 +12,7 @@ from typing import Any
 from .._adapter.protocols import speaks_a_protocol
 from .._convert import registry
 from .._frameworks import pytrees
+from .._model.blocks import Composite
 from .containers import is_group
 
 
@@ -37,7 +38,7 @@ def kind_of(cls: type) -> Kind:
         return Kind.PLAIN
     if registry.find_reader(cls):
         # Only a class that was written in Python is likely to be a wrapper.
-        may_wrap = has_attributes(cls) and not registry.adapter_of(cls)
+        may_wrap = has_attributes(cls) and not (registry.adapter_of(cls) or issubclass(cls, Composite))
         return Kind.PRODUCER if may_wrap else Kind.TENSOR
     if registry.find_columns(cls):
         return Kind.TABLE

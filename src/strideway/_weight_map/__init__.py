@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._plan.paths import shortened
-from .mapper import Joint, Mapper
+from .mapper import Joint, Mapper, Outline
 from .rules import both_ways
 
 
@@ -46,14 +46,20 @@ class WeightMap:
 
     def _apply(self, tree: Any, way: int) -> dict[str, Any]:
         mapped, outline = self._mappers[way](tree)
-        self._uneven[way].update(outline.uneven)
-        # Parts of 8, 2 and 2 rows would come back as three of 4, with no error from anyone.
-        for joint in self._uneven[1 - way].keys() & outline.split.keys():
+        if outline.uneven:
+            self._uneven[way].update(outline.uneven)
+        if self._uneven[1 - way]:
+            self._check_splits(outline, self._uneven[1 - way])
+        return mapped
+
+    @staticmethod
+    def _check_splits(outline: Outline, uneven: dict[Joint, dict[str, tuple[int, ...]]]) -> None:
+        """Parts of 8, 2 and 2 rows would come back as three of 4, with no error from anyone."""
+        for joint in uneven.keys() & outline.split.keys():
             rule, path = outline.split[joint]
-            sizes = ", ".join(f"{name}={x}" for name, x in self._uneven[1 - way][joint].items())
+            sizes = ", ".join(f"{name}={x}" for name, x in uneven[joint].items())
             problem = f"{shortened(path)!r} was joined from unequal parts, and needs their sizes"
             raise rule.refuse("shape", problem, f"sw.WeightMap(rules, {sizes})")
-        return mapped
 
     def __getstate__(self) -> tuple[dict[str, str | None], dict[str, Any]]:
         return self._rules, self._sizes
