@@ -215,12 +215,15 @@ def test_a_map_matches_once_and_holds_no_tensor(monkeypatch):
 def test_many_tensors():
     in_child(
         """
-        parts = np.arange(30_000).reshape(-1, 3, 1)
+        parts = np.arange(15_000).reshape(-1, 3, 1)
         weights = {f"e.{i}.{p}": x for i, each in enumerate(parts) for p, x in zip("qkv", each)}
         forth = sw.WeightMap({"e.{i}.{p=q|k|v}: n": "w: i p n"})
         assert np.array_equal(forth(weights)["w"], parts)
-        assert forth.inverse(forth(weights))["e.9999.k"].paths == ("e.9999.k",)
-        """
+        assert forth.inverse(forth(weights))["e.4999.k"].paths == ("e.4999.k",)
+        live = {name: np.zeros(1, int) for name in weights}
+        assert np.array_equal(sw.copy_into(forth(live), forth(weights))["w"], parts)
+        """,
+        timeout=120,  # one step that is quadratic would take an hour
     )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from .. import _core
 from .._config import config
 from .._errors import refusal
@@ -9,7 +11,7 @@ from .._model import dtypes
 from .._model.blocks import Axis, Block, BlockMap, Composite, box, substitute
 from .._model.facts import Access, Mark
 from .._model.pieces import Piece, memory_of, pieces_of
-from .._model.views import StridedView
+from .._model.views import Shape, StridedView
 
 
 def read_pieces(whole: _core.Tensor) -> _core.Tensor:
@@ -72,22 +74,38 @@ def read_nested(x: Composite) -> _core.Tensor:
         if tensor.dtype != tensors[0].dtype:
             message = f"it joins tensors of {tensors[0].dtype} and of {tensor.dtype}"
             raise refusal("dtype", message, "cast them to one dtype with sw.convert first")
-    inners = [composite_of(each) if _is_in_pieces(each) else None for each in tensors]
-    block_map, origins = substitute(
-        x.block_map, [each.block_map if each else None for each in inners]
-    )
-    if not block_map.is_complete:
-        message = "it needs values that only other processes can address"
-        raise refusal("not-addressable", message, "reshard it with its own framework first")
-    sources = tuple(
-        _plain(tensors[old]) if new is None else inners[old].sources[new]  # type: ignore[union-attr]
-        for old, new in origins
-    )
-    result = _core.read_raw(Composite(block_map, sources))
-    marks = Mark.NONE
-    for tensor in tensors:
-        marks |= _core.marks_of(tensor) & Mark.IN_GRAPH
-    return _core.marked(result, marks, Access(_core.access_of(result)))
+    return Sources(*tensors).read(x.block_map)
+
+
+class Sources:
+    """Tensors that blocks are read from. Those in pieces are taken apart once, for all reads."""
+
+    def __init__(self, *tensors: _core.Tensor) -> None:
+        self._tensors = tensors
+
+    @cached_property
+    def _inners(self) -> list[Composite | None]:
+        return [composite_of(each) if _is_in_pieces(each) else None for each in self._tensors]
+
+    def read(self, outer: BlockMap) -> _core.Tensor:
+        tensors, inners = self._tensors, self._inners
+        block_map, origins = substitute(outer, [x.block_map if x else None for x in inners])
+        if not block_map.is_complete:
+            message = "it needs values that only other processes can address"
+            raise refusal("not-addressable", message, "reshard it with its own framework first")
+        sources = tuple(
+            _plain(tensors[old]) if new is None else inners[old].sources[new]  # type: ignore[union-attr]
+            for old, new in origins
+        )
+        result = _core.read_raw(Composite(block_map, sources))
+        in_graph = any(_core.marks_of(each) & Mark.IN_GRAPH for each in tensors)
+        marks = Mark.IN_GRAPH if in_graph else Mark.NONE
+        return _core.marked(result, marks, Access(_core.access_of(result)))
+
+    def crop(self, start: Shape, shape: Shape) -> _core.Tensor:
+        """A box of the first tensor."""
+        block = box(0, start, (0,) * len(shape), shape)
+        return self.read(BlockMap(shape, [self._tensors[0].shape], [block]))
 
 
 def _is_in_pieces(tensor: _core.Tensor) -> bool:

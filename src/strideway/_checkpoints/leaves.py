@@ -10,11 +10,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 from .. import _core
 from .._adapter.arrays import describe_loaded, own_memory
+from .._adapter.composites import Sources
 from .._core import Tensor
 from .._errors import ConversionError, Reason, error_from, refusal, type_name
 from .._frameworks.pytrees import is_payload
 from .._frameworks.tensordict import payload_data
-from .._model.blocks import BlockMap, Composite, box
 from .._model.dtypes import BY_NAME
 from .._model.facts import Mark
 from .._model.views import Shape, StridedView
@@ -166,11 +166,10 @@ def _blocks_of(tensor: Tensor) -> Iterator[Any]:
     if tensor.nbytes <= BLOCK_BYTES or Mark.BIT_PACKED in marks:
         yield tensor
         return
-    view = StridedView.of(tensor, marks)
+    view, pieces = StridedView.of(tensor, marks), Sources(tensor)
     for start, extents in _boxes(shape, view.dtype.size):
         if marks & Mark.IN_PIECES:
-            crop = box(0, start, (0,) * len(shape), extents)
-            yield Composite(BlockMap(extents, [shape], [crop]), (tensor,))
+            yield pieces.crop(start, extents)
         else:
             yield view.part(start, extents).tensor(marked=True)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from .. import _core
 from .._adapter.adapter import Adapter
+from .._adapter.composites import Sources
 from .._adapter.sharding import Shard
 from .._errors import refusal
-from .._model.blocks import BlockMap, Composite, box
 from .._model.devices import CUDA, HOST, AnyStream, Device
 from .._model.facts import Access, Mark, allows_writes
 from .._model.pieces import pieces_of
@@ -28,7 +28,7 @@ def split(
     if stream is not None and sum(each.device.type == CUDA for each in layout.shards) > 1:
         raise refusal("stream", "a stream is on one GPU, and the result on several", "stream=None")
 
-    wanted = wanted_dtype(facts)
+    wanted, parts = wanted_dtype(facts), Sources(source)
     conversions: list[Conversion] = []
     first_on_host: dict[object, int] = {}
     for number, shard in enumerate(layout.shards):
@@ -38,7 +38,7 @@ def split(
         )
         conversions.append(
             Conversion(
-                _part_of(decision, source, shard),
+                _part_of(decision, source, parts, shard),
                 _core.target_for(facts.target.name, shard.device),
                 wanted and for_one_leaf(wanted.scalar, None, wanted.is_exact),
                 facts.copy,
@@ -51,7 +51,7 @@ def split(
     return conversions, layout.assemble
 
 
-def _part_of(decision: Decision, source: _core.Tensor, shard: Shard) -> Any:
+def _part_of(decision: Decision, source: _core.Tensor, parts: Sources, shard: Shard) -> Any:
     facts, pieces = decision.facts, pieces_of(source)
     region = shard.start, shard.shape
     if (
@@ -67,8 +67,7 @@ def _part_of(decision: Decision, source: _core.Tensor, shard: Shard) -> Any:
     if not facts.marks & (Mark.IN_PIECES | Mark.ON_SEVERAL):
         part = StridedView.of(source, facts.marks).part(*region).tensor(marked=True)
         return _core.marked(part, marks, facts.access)
-    crop = box(0, shard.start, (0,) * len(shard.shape), shard.shape)
-    part = _core.read_raw(Composite(BlockMap(shard.shape, [source.shape], [crop]), (source,)))
+    part = parts.crop(*region)
     if not _core.marks_of(part) & Mark.IN_PIECES:
         return _core.marked(
             part, marks, facts.access if allows_writes(facts.access) else Access.READ_ONLY

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _core, _frameworks
-from .._adapter.composites import composite_of
+from .._adapter.composites import Sources, composite_of
 from .._convert.registry import cached_adapter_of
 from .._core import Structure, Tensor
 from .._model.blocks import Axis, Block, BlockMap, Composite
@@ -54,10 +54,9 @@ def _by_part(write: Write) -> Iterator[Write]:
     elif not _core.marks_of(source) & Mark.IN_PIECES:
         yield from ((part, match, leaf) for part, match in _core.split_like(whole, source))
     else:
-        parts = composite_of(whole)
+        parts, sources = composite_of(whole), Sources(source)
         for block in parts.block_map.blocks:
             part: Tensor = parts.sources[block.source]
             axes = tuple(Axis(each.extent, *each[3:], *each[1:3]) for each in block.axes)
             backwards = Block(0, block.start, block.source_start, axes)
-            match = Composite(BlockMap(part.shape, [whole.shape], [backwards]), (source,))
-            yield part, _core.read_raw(match), leaf
+            yield part, sources.read(BlockMap(part.shape, [whole.shape], [backwards])), leaf

@@ -38,7 +38,9 @@ def kind_of(cls: type) -> Kind:
         return Kind.PLAIN
     if registry.find_reader(cls):
         # Only a class that was written in Python is likely to be a wrapper.
-        may_wrap = has_attributes(cls) and not (registry.adapter_of(cls) or issubclass(cls, Composite))
+        may_wrap = has_attributes(cls) and not (
+            registry.adapter_of(cls) or issubclass(cls, Composite)
+        )
         return Kind.PRODUCER if may_wrap else Kind.TENSOR
     if registry.find_columns(cls):
         return Kind.TABLE
