@@ -2,6 +2,7 @@
 #include "platform.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -77,6 +78,34 @@ void sw_unmap_huge_pages(void *pages, size_t size) {
         madvise(start + size - page, page, MADV_FREE);
 #endif
     sw_unmap(pages, size);
+}
+
+// An entry of Linux's pagemap has bit 63 if the page is present, 62 if it is swapped out, and 61
+// if it is a file's.
+static bool is_private(uint64_t entry) {
+    return entry >> 62 && !(entry >> 61 & 1);
+}
+
+int sw_open_page_map(void) {
+    const int page_map = USE_LINUX ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1;
+    if (page_map < 0) return -1;
+    // A sandbox may answer with zeros, so it is asked about a page that has just been written.
+    uint64_t entry = 0;
+    const off_t place = (off_t)((uintptr_t)&entry / sw_page_size() * sizeof entry);
+    if (pread(page_map, &entry, sizeof entry, place) == sizeof entry && is_private(entry))
+        return page_map;
+    close(page_map);
+    return -1;
+}
+
+bool sw_find_written_pages(int page_map, uintptr_t first, bool written[SW_PAGE_WINDOW]) {
+    uint64_t entries[SW_PAGE_WINDOW];
+    const ssize_t got = pread(page_map, entries, sizeof entries, (off_t)(first * sizeof *entries));
+    const ssize_t known = got / (ssize_t)sizeof *entries;
+    bool any = false;
+    for (int i = 0; i < SW_PAGE_WINDOW; i++)
+        any |= written[i] = i >= known || is_private(entries[i]);
+    return any;
 }
 
 void sw_get_affinity(sw_affinity *affinity) {

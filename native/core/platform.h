@@ -24,6 +24,14 @@ void sw_populate(void *pages, size_t size);
 // sw_unmap, for pages whose first or last may share a huge page with memory that stays.
 void sw_unmap_huge_pages(void *pages, size_t size);
 
+// A descriptor through which this process's pages can be asked about, or -1 if the system cannot
+// tell the written pages of a private mapping from its file's.
+int sw_open_page_map(void);
+
+// Says of each page, from number `first` on, whether it may be this process's own. True if any may.
+enum { SW_PAGE_WINDOW = 512 };
+bool sw_find_written_pages(int page_map, uintptr_t first, bool written[SW_PAGE_WINDOW]);
+
 // The processors that a thread may run on.
 typedef struct {
     int count;

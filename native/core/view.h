@@ -41,6 +41,7 @@ typedef enum {
     SW_ERROR_CUDA_DRIVER,
     SW_ERROR_GRAPH_CAPTURE,
     SW_ERROR_FILE,
+    SW_ERROR_NO_MEMORY, // a job reports this as SW_JOB_NO_MEMORY
 } sw_error_code;
 
 typedef struct {
@@ -53,6 +54,8 @@ __attribute__((format(printf, 3, 4), cold)) bool sw_fail_as(sw_error *error, sw_
                                                             const char *format, ...);
 
 #define sw_fail(error, ...) sw_fail_as(error, SW_ERROR_MALFORMED, __VA_ARGS__)
+
+#define sw_fail_for_memory(error) sw_fail_as(error, SW_ERROR_NO_MEMORY, "there is no memory left")
 
 // Must pass before `ndim` extents are stored in a view.
 bool sw_check_rank(int64_t ndim, sw_error *error);

@@ -22,11 +22,7 @@ target_compile_definitions(test_threads PRIVATE FORKS_WHEN_IDLE=${forks_when_idl
 
 # A static program cannot open a library.
 if(NOT CMAKE_C_FLAGS MATCHES "-static")
-  add_library(simulated_driver MODULE ${PROJECT_SOURCE_DIR}/tests/copy/cuda/simulated_driver.c)
-  target_include_directories(simulated_driver PRIVATE ..)
-  add_executable(test_fences test_fences.c)
-  target_link_libraries(test_fences PRIVATE core kernels)
-  add_test(NAME fences COMMAND test_fences $<TARGET_FILE:simulated_driver>)
+  add_subdirectory(cuda)
 endif()
 
 if(CMAKE_C_FLAGS MATCHES "fuzzer")

@@ -24,6 +24,13 @@ static inline bool sw_steps_over(int64_t outer, int64_t stride, int64_t extent) 
     return !__builtin_mul_overflow(stride, extent, &span) && outer == span;
 }
 
+// Of `count` even shares of `bytes`, the one that `byte` falls to.
+static inline int64_t sw_share_of(int64_t byte, int64_t bytes, int64_t count) {
+    return byte <= 0       ? 0
+           : byte >= bytes ? count
+                           : (int64_t)((unsigned __int128)byte * count / (uint64_t)bytes);
+}
+
 static inline int64_t sw_clamp(int64_t value, int64_t most) {
     return value < 1 ? 1 : value > most ? most : value;
 }

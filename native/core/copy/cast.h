@@ -19,6 +19,10 @@ typedef struct {
 void sw_cast_prepare(sw_cast *cast, const sw_kernels *kernels, sw_dtype from, unsigned pending,
                      sw_dtype to);
 
+static inline bool sw_cast_only_moves(sw_dtype from, unsigned pending, sw_dtype to) {
+    return from == to && from != SW_BOOL && !(pending & ~SW_EXACT);
+}
+
 // False only if every value fits. Cheap, and so cautious about the 8-bit floats.
 bool sw_cast_can_fail(sw_dtype from, unsigned pending, sw_dtype to);
 

@@ -4,11 +4,13 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "../memory.h"
 #include "../platform.h"
 #include "../pool.h"
 #include "dispatch.h"
+#include "from_file.h"
 #include "interrupts.h"
 #include "tiles.h"
 #include "tiling.h"
@@ -28,14 +30,17 @@ typedef struct {
     _Alignas(64) int64_t item, start; // an item, and where it starts on the line
     const sw_copy_item *cast_for, *tiled_for;
     int64_t failed;
+    bool is_unread; // that item failed for its file, and not for its values
     sw_tiles tiles;
     _Alignas(SW_LINE) char scratch[SW_SCRATCH];
+    sw_file_copier file; // never touched by a job without files
 } seat;
 
 typedef struct {
     sw_job *job;
     int64_t bytes; // of work: for each item that needs any, the larger of its two sides
-    bool strided, uncached;
+    bool strided, uncached, has_files;
+    int page_map; // negative unless files are read in place of their mappings
     int threads;
     const sw_kernels *kernels;
     seat *seats;
@@ -44,9 +49,14 @@ typedef struct {
     int64_t poll_due;
 } copier;
 
+// A check needs nothing of the destination's device.
+static bool is_ours(const sw_copy_item *item, sw_copy_mode mode) {
+    return sw_on_host(item->source) && (mode == SW_COPY_CHECK || sw_on_host(item->destination));
+}
+
 static int64_t bytes_of(const sw_copy_item *item, sw_copy_mode mode) {
     const sw_dtype from = item->source->dtype, to = item->destination->dtype;
-    if (!sw_item_on_host(item)) return 0;
+    if (!is_ours(item, mode)) return 0;
     if (mode == SW_COPY_CHECK && !sw_cast_can_fail(from, item->pending, to)) return 0;
     return item->source->count * sw_itemsize(sw_itemsize(from) > sw_itemsize(to) ? from : to);
 }
@@ -69,16 +79,18 @@ static int threads_for(int64_t bytes, bool strided, int limit) {
 
 static copier measure(sw_job *job) {
     int64_t bytes = 0, written = 0;
-    bool strided = false;
+    bool strided = false, has_files = false;
     for (const sw_copy_item *item = job->items; item < job->items + job->count; item++) {
-        if (!sw_item_on_host(item)) continue;
+        if (!is_ours(item, job->mode)) continue;
         bytes += bytes_of(item, job->mode);
         written += sw_view_nbytes(item->destination);
         strided |= is_strided(item);
+        has_files |= item->file != NULL;
     }
     return (copier){.job = job,
                     .bytes = bytes,
                     .strided = strided,
+                    .has_files = has_files,
                     .uncached = job->uncached || written >= SMALLEST_UNCACHED,
                     .kernels = sw_active_kernels(),
                     .failed = job->count};
@@ -118,26 +130,23 @@ static void plan_tiles(seat *mine, const sw_copy_item *item) {
                       tiles->writes ? item->destination : NULL, tiles->cast.steps);
 }
 
-// The tile that `byte` of an item's `bytes` falls to.
-static int64_t tile_at(int64_t byte, int64_t bytes, int64_t tiles) {
-    return byte <= 0       ? 0
-           : byte >= bytes ? tiles
-                           : (int64_t)((unsigned __int128)byte * tiles / (uint64_t)bytes);
-}
-
 // Copies what falls to [begin, end) of the item's `bytes`.
 static bool copy_part(const copier *self, seat *mine, const sw_copy_item *item, int64_t begin,
                       int64_t end, int64_t bytes) {
     char *to = item->destination->data + item->offset;
     plan_cast(self, mine, item);
+    if (self->page_map >= 0 && sw_file_holds(item->file, item->source)) {
+        mine->tiled_for = NULL;
+        return sw_copy_from_file(&mine->file, &mine->tiles, item, begin, end, bytes);
+    }
     if (mine->tiles.writes && !is_strided(item) &&
         bytes <= (self->uncached ? LONGEST_DIRECT : BYTES_PER_GRAIN))
         return end < bytes ||
                sw_tiles_cast(&mine->tiles, to, item->source->data, item->source->count);
     plan_tiles(mine, item);
     const int64_t tiles = mine->tiles.tiling.tiles;
-    return sw_tiles_copy(&mine->tiles, to, item->source->data, tile_at(begin, bytes, tiles),
-                         tile_at(end, bytes, tiles));
+    return sw_tiles_copy(&mine->tiles, to, item->source->data, sw_share_of(begin, bytes, tiles),
+                         sw_share_of(end, bytes, tiles));
 }
 
 static void copy_range(copier *self, seat *mine, int64_t begin, int64_t end) {
@@ -151,6 +160,8 @@ static void copy_range(copier *self, seat *mine, int64_t begin, int64_t end) {
 
         if (!copy_part(self, mine, item, begin - mine->start, end - mine->start, bytes)) {
             mine->failed = mine->item;
+            mine->is_unread = self->page_map >= 0 && mine->file.has_failed;
+            if (mine->is_unread) mine->file.has_failed = false;
             int64_t first = self->failed;
             while (mine->item < first &&
                    !atomic_compare_exchange_weak(&self->failed, &first, mine->item)) {
@@ -224,6 +235,9 @@ static sw_job_status run(copier *self) {
         mine->tiles.space =
             (sw_workspace){self->kernels, self->uncached, mine->scratch, SW_SCRATCH};
         mine->tiles.writes = job->mode == SW_COPY_WRITE;
+        if (self->page_map < 0) continue;
+        sw_file_reader_start(&mine->file.reader, self->page_map);
+        mine->file.has_failed = false;
     }
     for (int64_t i = 0; self->uncached && job->mode == SW_COPY_WRITE && i < job->count; i++)
         fault_in(self, &job->items[i]);
@@ -236,7 +250,10 @@ static sw_job_status run(copier *self) {
     const seat *finder = self->seats;
     while (finder->failed != self->failed)
         finder++;
-    return sw_report_overflow(job, finder->failed, finder->tiles.offender);
+    if (!finder->is_unread) return sw_report_overflow(job, finder->failed, finder->tiles.offender);
+    job->failed = finder->failed;
+    job->error = finder->file.reader.error;
+    return SW_JOB_FAILED;
 }
 
 // The commonest job is one item for one thread, and row-major or small. If it fails, the long way
@@ -244,7 +261,7 @@ static sw_job_status run(copier *self) {
 static bool copy_at_once(const copier *self) {
     const sw_copy_item *item = self->job->items;
     const bool strided = self->strided;
-    if (self->job->count > 1 || self->threads > 1 || self->uncached ||
+    if (self->job->count > 1 || self->threads > 1 || self->uncached || self->has_files ||
         self->job->mode != SW_COPY_WRITE || (strided && self->bytes > SW_SMALL_SCRATCH))
         return false;
     char *to = item->destination->data + item->offset;
@@ -280,7 +297,9 @@ static sw_job_status run_seated(copier *self) {
         seats->count = self->threads;
     }
     self->seats = (seat *)(seats->bytes + (-(uintptr_t)seats->bytes & (SW_LINE - 1)));
+    self->page_map = self->has_files ? sw_open_page_map() : -1;
     const sw_job_status status = run(self);
+    if (self->page_map >= 0) close(self->page_map);
     free(atomic_exchange(&spare_seating, seats));
     return status;
 }

@@ -3,8 +3,8 @@
 
 #include "job.h"
 
-// Runs the items that are wholly on the host, on the threads that pay, and passes over the others.
-// Nothing has been written after SW_JOB_NO_MEMORY.
+// Writes the items that are wholly on the host, or checks those whose sources are, on the threads
+// that pay. Nothing has been written after SW_JOB_NO_MEMORY.
 sw_job_status sw_host_run(sw_job *job);
 
 // For tests: the same on so many threads, however small the job is.

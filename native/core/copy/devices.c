@@ -26,7 +26,7 @@ static unsigned engine_bit(const sw_view *view) {
     return 1u << i;
 }
 
-// Once an item has failed, the engines that remain only look for an earlier one.
+// Once an item has failed, every engine looks for an earlier one.
 static sw_job_status run_engines(sw_job *job, unsigned needed) {
     sw_job rest = *job;
     sw_job_status outcome = SW_JOB_DONE;
@@ -35,6 +35,7 @@ static sw_job_status run_engines(sw_job *job, unsigned needed) {
         if (status == SW_JOB_DONE) continue;
         outcome = status;
         if (status != SW_JOB_OVERFLOW) break;
+        if (rest.mode == SW_COPY_WRITE) i = -1;
         rest.count = rest.failed;
         rest.mode = SW_COPY_CHECK;
     }
@@ -44,8 +45,26 @@ static sw_job_status run_engines(sw_job *job, unsigned needed) {
     return outcome;
 }
 
+// Each file is asked once for a row of its items.
+static bool has_whole_files(sw_job *job) {
+    const sw_file *asked = NULL;
+    for (int64_t i = 0; i < job->count; i++) {
+        const sw_copy_item *item = &job->items[i];
+        const sw_file *file = item->file;
+        if (file == asked || !sw_file_holds(file, item->source)) continue;
+        if (sw_file_reaches(file, (uintptr_t)file->mapping + file->size, &job->error)) {
+            asked = file;
+        } else if (!sw_file_reaches(file, item->source->high, &job->error)) {
+            job->failed = i;
+            return false;
+        }
+    }
+    return true;
+}
+
 sw_job_status sw_job_run(sw_job *job) {
     unsigned needed = 0;
+    bool has_files = false;
     job->failed = -1;
     for (int64_t i = 0; i < job->count; i++) {
         const sw_copy_item *item = &job->items[i];
@@ -55,8 +74,10 @@ sw_job_status sw_job_run(sw_job *job) {
             sw_fail(&job->error, "only memory on the host or on a CUDA device can be copied");
             return SW_JOB_FAILED;
         }
-        needed |= sides == HOST ? HOST : sides & ~HOST;
+        needed |= sides;
+        has_files |= item->file != NULL;
     }
+    if (has_files && !has_whole_files(job)) return SW_JOB_FAILED;
     if (needed == HOST) return sw_host_run(job);
     for (int i = 0; i < ENGINES; i++) {
         if (!(needed >> i & 1) || !engines[i].admit) continue;

@@ -2,15 +2,8 @@
 #pragma once
 
 #include "../cuda/streams.h"
-#include "../view.h"
+#include "../file_reader.h"
 #include "changes.h"
-
-// An open file, and a private mapping of it. Byte 0 of the file is at `mapping`.
-typedef struct {
-    int descriptor;
-    const char *mapping;
-    size_t size;
-} sw_file;
 
 // Both views are validated and have one shape. The destination may have any strides and alignment,
 // but overlaps neither itself nor any source; a check uses only its dtype and device. That dtype is

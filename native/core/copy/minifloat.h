@@ -2,9 +2,10 @@
 #pragma once
 
 #include "../dtype.h"
+#include "minifloat_codes.h"
 
 // The parameter of the two kernels below. NULL for other types.
-const void *sw_minifloat_format(sw_dtype dtype);
+const sw_minifloat *sw_minifloat_format(sw_dtype dtype);
 
 bool sw_from_minifloat(char *restrict to, const char *restrict from, int64_t count,
                        const void *format);

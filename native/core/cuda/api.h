@@ -9,6 +9,8 @@ typedef unsigned long long sw_cu_address;
 typedef struct CUctx_st *sw_cu_context;
 typedef struct CUstream_st *sw_cu_stream;
 typedef struct CUevent_st *sw_cu_event;
+typedef struct CUmod_st *sw_cu_module;
+typedef struct CUfunc_st *sw_cu_function;
 
 // clang-format off
 #define SW_CUDA_CONSTANTS(X) \
@@ -19,7 +21,11 @@ typedef struct CUevent_st *sw_cu_event;
     X(CU_STREAM_NON_BLOCKING, 1) \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1) \
+    X(CU_MEMORYTYPE_HOST, 1) \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
+    X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11) \
+    X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12) \
     X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)
 
 // The name, the version suffix of its symbol, and the parameters.
@@ -31,6 +37,7 @@ typedef struct CUevent_st *sw_cu_event;
     X(cuDeviceGet, "", (int *, int)) \
     X(cuDevicePrimaryCtxRetain, "", (sw_cu_context *, int)) \
     X(cuCtxGetCurrent, "", (sw_cu_context *)) \
+    X(cuCtxGetDevice, "", (int *)) \
     X(cuCtxPushCurrent, "_v2", (sw_cu_context)) \
     X(cuCtxPopCurrent, "_v2", (sw_cu_context *)) \
     X(cuCtxSynchronize, "", (void)) \
@@ -45,6 +52,13 @@ typedef struct CUevent_st *sw_cu_event;
     X(cuStreamIsCapturing, "", (sw_cu_stream, sw_cu_enum *)) \
     X(cuThreadExchangeStreamCaptureMode, "", (sw_cu_enum *)) \
     X(cuPointerGetAttributes, "", (unsigned, sw_cu_enum *, void **, sw_cu_address)) \
+    X(cuMemAlloc, "_v2", (sw_cu_address *, size_t)) \
+    X(cuMemFree, "_v2", (sw_cu_address)) \
+    X(cuMemHostAlloc, "", (void **, size_t, unsigned)) \
+    X(cuMemFreeHost, "", (void *)) \
+    X(cuModuleLoadData, "", (sw_cu_module *, const void *)) \
+    X(cuModuleGetFunction, "", (sw_cu_function *, sw_cu_module, const char *)) \
+    X(cuLaunchKernel, "", (sw_cu_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, sw_cu_stream, void **, void **)) \
     X(cuMemcpyAsync, "", (sw_cu_address, sw_cu_address, size_t, sw_cu_stream)) \
     X(cuMemcpyPeerAsync, "", (sw_cu_address, sw_cu_context, sw_cu_address, sw_cu_context, size_t, sw_cu_stream)) \
     X(cuMemsetD8Async, "", (sw_cu_address, unsigned char, size_t, sw_cu_stream))

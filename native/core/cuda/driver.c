@@ -6,7 +6,7 @@
 
 #include "../platform.h"
 
-enum { MAX_DEVICES = 64, SPARE_EVENTS = 64 };
+enum { SPARE_EVENTS = 64 };
 
 struct sw_cuda_table sw_cuda;
 
@@ -14,20 +14,22 @@ static struct {
     _Atomic(sw_cu_context) context; // retained for good
     sw_cu_event spares[SPARE_EVENTS];
     int spare_count;
-} devices[MAX_DEVICES];
+} devices[SW_MAX_DEVICES];
 
 static char library_path[4096];
 static atomic_bool is_open;
+static bool is_inherited; // from a parent that had opened it
 static int device_count;
 static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void forget_locks(void) {
+static void forget_driver(void) {
+    is_inherited |= atomic_exchange(&is_open, false);
     open_lock = spares_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
 __attribute__((constructor)) static void survive_fork(void) {
-    pthread_atfork(NULL, NULL, forget_locks);
+    pthread_atfork(NULL, NULL, forget_driver);
 }
 
 bool sw_cuda_check(sw_cu_result result, const char *call, sw_error *error) {
@@ -38,6 +40,10 @@ bool sw_cuda_check(sw_cu_result result, const char *call, sw_error *error) {
 }
 
 static bool load(sw_error *error) {
+    if (is_inherited)
+        return sw_fail_as(error, SW_ERROR_CUDA_DRIVER,
+                          "CUDA cannot be used in a process that was forked from one that uses it. "
+                          "Start it with the 'spawn' method");
     const char *problem;
     void *library = sw_open_library(*library_path ? library_path : "libcuda.so.1", &problem);
     if (!library) return sw_fail_as(error, SW_ERROR_CUDA_DRIVER, "%s", problem);
@@ -48,7 +54,7 @@ static bool load(sw_error *error) {
     SW_CUDA_FUNCTIONS(FIND)
     if (!SW_CUDA(error, cuInit, 0) || !SW_CUDA(error, cuDeviceGetCount, &device_count))
         return false;
-    if (device_count > MAX_DEVICES) device_count = MAX_DEVICES;
+    if (device_count > SW_MAX_DEVICES) device_count = SW_MAX_DEVICES;
     return true;
 }
 
@@ -67,7 +73,7 @@ int sw_cuda_device_count(void) {
 
 void sw_cuda_use_library(const char *path) {
     snprintf(library_path, sizeof library_path, "%s", path ? path : "");
-    is_open = false;
+    is_open = is_inherited = false;
     memset(devices, 0, sizeof devices);
 }
 
@@ -96,6 +102,19 @@ bool sw_cuda_enter(int device, bool *pushed, sw_error *error) {
 void sw_cuda_leave(bool pushed) {
     sw_cu_context popped;
     if (pushed) sw_cuda.cuCtxPopCurrent(&popped);
+}
+
+bool sw_cuda_is_in_other_context(int device, bool *is_other, sw_error *error) {
+    sw_cu_context primary, current;
+    int wanted, found;
+    *is_other = false;
+    if (!sw_cuda_context(device, &primary, error) || !SW_CUDA(error, cuCtxGetCurrent, &current))
+        return false;
+    if (!current || current == primary) return true;
+    if (!SW_CUDA(error, cuDeviceGet, &wanted, device) || !SW_CUDA(error, cuCtxGetDevice, &found))
+        return false;
+    *is_other = found == wanted;
+    return true;
 }
 
 bool sw_cuda_relax(sw_cu_enum *before) {

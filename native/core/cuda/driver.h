@@ -4,6 +4,8 @@
 #include "../view.h"
 #include "api.h"
 
+enum { SW_MAX_DEVICES = 64 };
+
 #define SW_AS_FIELD(name, suffix, parameters) sw_cu_result(*name) parameters;
 extern struct sw_cuda_table {
     SW_CUDA_FUNCTIONS(SW_AS_FIELD)
@@ -26,6 +28,9 @@ bool sw_cuda_context(int device, sw_cu_context *context, sw_error *error);
 // Makes that context current until sw_cuda_leave, which needs `pushed` and only follows success.
 bool sw_cuda_enter(int device, bool *pushed, sw_error *error);
 void sw_cuda_leave(bool pushed);
+
+// Whether the caller's current context is another one of this device, such as a green context.
+bool sw_cuda_is_in_other_context(int device, bool *is_other, sw_error *error);
 
 // By default many calls, on any thread, would break a capture on any other. This lifts that for the
 // calling thread, until it is given back what it leaves in `before`.

@@ -32,7 +32,7 @@ static struct watcher {
     atomic_int pending;
     atomic_size_t pending_bytes;
     _Atomic uint64_t count, given_up;
-    _Atomic uint64_t burst; // fences that are set with no sharing in between have the same
+    _Atomic uint64_t group; // fences that are set with no sharing in between have the same
 } watcher = NEW_WATCHER;
 
 static _Thread_local bool is_in_callback;
@@ -214,7 +214,7 @@ void sw_fence_set(sw_fence *fence) {
     fence->failures = 0;
     fence->users = 0;
     fence->next = NULL;
-    fence->burst = watcher.burst;
+    fence->group = watcher.group;
     try_to_record(fence);
 
     pthread_mutex_lock(&watcher.lock);
@@ -266,20 +266,20 @@ bool sw_fences_may_be_over_limit(sw_stream stream) {
     const uint64_t count = watcher.count;
     if (seen.count == count && sw_same_stream(seen.stream, stream)) return false;
     seen.count = count, seen.stream = stream;
-    watcher.burst++;
+    watcher.group++;
     return !is_in_callback && (watcher.pending > MOST_HELD || watcher.pending_bytes > MOST_BYTES);
 }
 
-// The stream's oldest fence, if those before its latest burst are over the limit.
+// The stream's oldest fence, if those before its latest group are over the limit.
 static sw_fence *oldest_over_limit(sw_stream stream, uint64_t newest) {
     sw_fence *oldest = NULL;
     size_t count = 0, bytes = 0;
-    uint64_t burst = 0;
+    uint64_t group = 0;
     for (sw_fence *each = watcher.first; each && each->number <= newest; each = each->next) {
         if (!sw_same_stream(each->stream, stream)) continue;
-        if (each->burst != burst && (count > MOST_HELD || bytes > MOST_BYTES)) return oldest;
+        if (each->group != group && (count > MOST_HELD || bytes > MOST_BYTES)) return oldest;
         if (!oldest) oldest = each;
-        count++, bytes += each->size, burst = each->burst;
+        count++, bytes += each->size, group = each->group;
     }
     return NULL;
 }

@@ -14,7 +14,7 @@ typedef struct sw_fence {
     sw_cu_event event;
     int failures;
     _Atomic int users; // threads that are using it outside a poll, which must leave it in the list
-    uint64_t number, burst;
+    uint64_t number, group;
     struct sw_fence *next;
 } sw_fence;
 
@@ -27,7 +27,7 @@ void sw_fences_poll(void);
 
 // Back pressure, for a host that runs ahead of the GPU. Before more is shared with a stream, the
 // first says cheaply whether it may be holding too much, and the second then blocks until it is
-// not. The latest burst of fences is spared, so that the host can stay one step of a loop ahead.
+// not. The latest group of fences is spared, so that the host can stay one step of a loop ahead.
 bool sw_fences_may_be_over_limit(sw_stream stream);
 void sw_fences_wait_for_limit(sw_stream stream);
 

@@ -21,8 +21,16 @@ static inline bool sw_same_stream(sw_stream a, sw_stream b) {
 
 bool sw_stream_ask(sw_stream stream, sw_stream_state *state, sw_error *error);
 
+// Every context has default streams of its own, and Strideway works in the primary one. If the
+// caller is in another, these make a default stream wait for its namesake there, and the reverse.
+// Recording, ordering, finishing and zeroing do so by themselves.
+bool sw_stream_follow_caller(sw_stream stream, sw_error *error);
+bool sw_stream_lead_caller(sw_stream stream, sw_error *error);
+
 // Records an event, which the caller returns to the driver's spares.
 bool sw_stream_record(sw_stream stream, sw_cu_event *event, sw_error *error);
+
+bool sw_stream_wait(sw_stream stream, sw_cu_event event, sw_error *error);
 
 // Makes `later` wait for all that is queued on `earlier`, and does not block.
 bool sw_stream_order(sw_stream earlier, sw_stream later, sw_error *error);
@@ -38,7 +46,20 @@ bool sw_device_finish(int device, sw_error *error);
 // Either address may be the host's, or on the stream's device; `from` may also be on `from_device`.
 bool sw_stream_copy(sw_stream stream, uintptr_t to, uintptr_t from, int from_device, size_t size,
                     sw_error *error);
+bool sw_stream_set(sw_stream stream, uintptr_t to, uint8_t byte, size_t size, sw_error *error);
 bool sw_stream_zero(sw_stream stream, uintptr_t to, size_t size, sw_error *error);
+
+// The kernel has one parameter, which is copied at once.
+bool sw_stream_launch(sw_stream stream, sw_cu_function kernel, unsigned blocks, unsigned threads,
+                      void *parameter, sw_error *error);
+
+// Pinned memory on the host, and memory on the device. The first two leave a capture intact.
+bool sw_cuda_pin(int device, size_t size, char **memory, sw_error *error);
+bool sw_cuda_allocate(int device, size_t size, uintptr_t *memory, sw_error *error);
+void sw_cuda_free(int device, char *pinned, uintptr_t allocated);
+
+// Whether these bytes lie in one block of pinned memory. The driver is open.
+bool sw_cuda_is_pinned(uintptr_t address, size_t size);
 
 // The device that holds an address, or has pinned it; negative if the driver does not know it.
 bool sw_cuda_locate(uintptr_t address, int *device, sw_error *error);

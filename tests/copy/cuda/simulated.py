@@ -40,7 +40,11 @@ _SIGNATURES = {
     "finish": (None, c.c_int, c.c_size_t),
     "finish_device": (None, c.c_int),
     "begin_capture": (None, c.c_size_t),
-    "end_capture_and_launch": (None, c.c_size_t),
+    "end_capture": (c.c_size_t, c.c_size_t),
+    "replay": (None, c.c_size_t, c.c_size_t),
+    "destroy_graph": (None, c.c_size_t),
+    "new_context": (c.c_size_t, c.c_int),
+    "run_by_itself": (None, c.c_double),
     "free": (None,),
     "step": (None,),
     "context_depth": (c.c_int,),
@@ -51,8 +55,10 @@ class Driver:
     def __init__(self):
         self._folder = tempfile.TemporaryDirectory()
         self.path = f"{self._folder.name}/libcuda.so.1"
-        source = Path(__file__).with_name("simulated_driver.c")
-        compile_c("-shared", "-fPIC", "-pthread", source, "-o", self.path)
+        sources = [
+            Path(__file__).with_name(f"simulated_{part}.c") for part in ("driver", "kernels")
+        ]
+        compile_c("-shared", "-fPIC", "-pthread", "-O1", *sources, "-o", self.path)
         self._library = c.CDLL(self.path)
         for name, (result, *parameters) in _SIGNATURES.items():
             function = getattr(self._library, f"sim_{name}")
@@ -79,6 +85,10 @@ class Driver:
         address = self._unused[device]
         self._unused[device] += size
         return address
+
+    def end_capture_and_launch(self, stream):
+        self.replay(graph := self.end_capture(stream), stream)
+        self.destroy_graph(graph)
 
     @contextlib.contextmanager
     def capturing(self, stream):

@@ -11,30 +11,45 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #include "core/cuda/api.h"
+#include "simulated_kernels.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum { DEVICES = 2, ARENA = 256 << 20, MAX_STREAMS = 4096, MAX_PINNED = 16 };
+// The tests deal out each device's addresses from the bottom, and cuMemAlloc from the top.
+#define ARENA (8ull << 30)
+enum { DEVICES = 2, MAX_STREAMS = 4096, TESTS_PINNED = 16, MAX_BLOCKS = 256 };
 enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_HANDLE = 400 };
 enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_UNJOINED = 904, CAPTURE_ISOLATION = 905 };
-enum { CAPTURED_EVENT = 907, UNKNOWN = 999 };
+enum { NOT_FOUND = 500, CAPTURED_EVENT = 907, UNKNOWN = 999 };
 
 typedef struct CUstream_st Stream;
 
 typedef struct Work {
-    enum { COPY, FILL, WAIT, KERNEL } kind;
+    enum {
+        COPY,
+        FILL,
+        WAIT,
+        KERNEL,
+        LAUNCH
+    } kind; // a KERNEL is a test's, and a LAUNCH Strideway's
     char *to;
     const char *from;
     size_t size;
     Stream *other; // WAIT: until it has done `size` pieces of work
     void (*kernel)(size_t);
+    int value;               // to fill with
+    bool crosses;            // the link
+    sw_cu_function function; // LAUNCH: with `size` blocks, and a parameter of its own
+    sw_launch *parameter;
     struct Work *next;
 } Work;
 
 struct CUstream_st {
     int device;
+    sw_cu_context context;
     bool blocking, destroyed, running, is_forked, is_unjoined;
     Stream *graph; // where its work goes during a capture
     size_t queued, done;
@@ -42,23 +57,37 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
-    int device;
+    sw_cu_context context;
     Stream *stream, *graph;
     size_t position;
 };
 
 struct CUctx_st {
     int device;
+    Stream *legacy;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct CUctx_st contexts[DEVICES] = {{0}, {1}};
-static Stream streams[MAX_STREAMS] = {{.device = 0}, {.device = 1}}; // the legacy ones first
-static int stream_count = DEVICES;
-static char *addresses, *contents;
-static struct {
+struct CUfunc_st {
+    sw_cu_context context;
+    sw_kernel kernel;
+};
+
+struct CUmod_st {
+    const char *text;
+    struct CUfunc_st functions[SW_KERNEL_COUNT];
+};
+
+typedef struct {
     uintptr_t low, high;
-} pinned[MAX_PINNED];
+} range;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct CUctx_st contexts[DEVICES]; // the primary ones
+static struct CUmod_st modules[DEVICES];
+static Stream streams[MAX_STREAMS];
+static int stream_count;
+static char *addresses, *contents;
+static range pinned[MAX_BLOCKS], allocated[MAX_BLOCKS];
 
 static _Thread_local sw_cu_context context_stack[8];
 static _Thread_local int context_depth;
@@ -72,7 +101,11 @@ static struct {
 static char failing[64];
 static int successes_left, failures_left;
 EXPORTED int sim_violations, sim_live_events, sim_ignores_waits, sim_events_are_always_done;
+EXPORTED int sim_blocks_have_threads, sim_spoiled_kernel = -1, sim_launches[SW_KERNEL_COUNT];
 EXPORTED uintptr_t sim_last_copied_from;
+EXPORTED size_t sim_pinned_bytes, sim_allocated_bytes, sim_crossed_bytes;
+static double link_speed; // in bytes a second; 0 for no limit
+static bool runs_by_itself;
 
 static int *count_of(const char *name) {
     int i = 0;
@@ -105,20 +138,27 @@ static void unlock(int *unused) {
 #define CALL_ON(stream)                                                                            \
     CALL_IN_CONTEXT;                                                                               \
     stream = resolved(stream, current_device());                                                   \
-    if (stream->destroyed || stream->device != current_device()) return VIOLATION(INVALID_HANDLE)
+    if (stream->destroyed || stream->context != current_context()) return VIOLATION(INVALID_HANDLE)
+
+static sw_cu_context current_context(void) {
+    return context_depth ? context_stack[context_depth - 1] : NULL;
+}
 
 static int current_device(void) {
-    return context_stack[context_depth - 1]->device;
+    return current_context()->device;
 }
 
 static Stream *new_stream(int device, bool blocking) {
     if (stream_count == MAX_STREAMS) abort();
-    streams[stream_count] = (Stream){.device = device, .blocking = blocking};
+    streams[stream_count] =
+        (Stream){.device = device, .context = &contexts[device], .blocking = blocking};
     return &streams[stream_count++];
 }
 
 static Stream *resolved(Stream *handle, int device) {
-    if ((uintptr_t)handle <= SW_LEGACY_STREAM) return &streams[device];
+    const sw_cu_context context =
+        context_depth && current_device() == device ? current_context() : &contexts[device];
+    if ((uintptr_t)handle <= SW_LEGACY_STREAM) return context->legacy;
     if ((uintptr_t)handle != SW_PER_THREAD_STREAM) return handle;
     if (!per_thread[device]) per_thread[device] = new_stream(device, true);
     return per_thread[device];
@@ -128,6 +168,8 @@ static void append(Stream *stream, Work work) {
     Work *copy = malloc(sizeof *copy);
     *copy = work;
     copy->next = NULL;
+    if (work.parameter)
+        copy->parameter = memcpy(malloc(sizeof(sw_launch)), work.parameter, sizeof(sw_launch));
     *(stream->first ? &stream->last->next : &stream->first) = copy;
     stream->last = copy;
     stream->queued++;
@@ -138,12 +180,12 @@ static void append_wait(Stream *stream, Stream *other, size_t position) {
         append(stream, (Work){.kind = WAIT, .other = other, .size = position});
 }
 
-// The legacy stream and the blocking streams of its device wait for each other.
+// The legacy stream and the blocking streams of its context wait for each other.
 static void join_implicitly(Stream *stream) {
-    Stream *legacy = &streams[stream->device];
+    Stream *legacy = stream->context->legacy;
     if (stream->blocking) append_wait(stream, legacy, legacy->queued);
     for (Stream *each = streams; stream == legacy && each < streams + stream_count; each++) {
-        if (each->blocking && each->device == stream->device)
+        if (each->blocking && each->context == stream->context)
             append_wait(legacy, each, each->queued);
     }
 }
@@ -157,7 +199,7 @@ static bool is_capturing(bool blocking_only, int device) {
 }
 
 static bool is_barred(const Stream *stream) {
-    return stream == &streams[stream->device] && is_capturing(true, stream->device);
+    return stream == contexts[stream->device].legacy && is_capturing(true, stream->device);
 }
 
 static sw_cu_result enqueue(Stream *stream, Work work) {
@@ -167,26 +209,60 @@ static sw_cu_result enqueue(Stream *stream, Work work) {
     return 0;
 }
 
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+// The lock is not held during these three.
+static void sleep_for(double seconds) {
+    if (seconds > 0)
+        nanosleep(&(struct timespec){(time_t)seconds, (long)(seconds * 1e9) % 1000000000}, NULL);
+}
+
+static void run_launch(const Work *work) {
+    const size_t start = work->function->context->device * ARENA;
+    const device_memory memory = {(uintptr_t)addresses + start, contents + start, ARENA};
+    if ((int)work->function->kernel != sim_spoiled_kernel)
+        run_kernel(work->function->kernel, work->size, work->parameter, memory,
+                   sim_blocks_have_threads);
+}
+
+static void run(const Work *work, double speed) {
+    const double due = work->crosses && speed ? now() + work->size / speed : 0;
+    if (work->kind == COPY) memmove(work->to, work->from, work->size);
+    if (work->kind == FILL) memset(work->to, work->value, work->size);
+    if (work->kind == KERNEL) work->kernel(work->size);
+    if (work->kind == LAUNCH) run_launch(work);
+    if (due) sleep_for(due - now());
+}
+
+static void free_work(Work *work) {
+    free(work->parameter);
+    free(work);
+}
+
 static void run_until(Stream *stream, size_t position) {
     while (stream->done < position) {
         Work *work = stream->first;
         if (stream->running) { // on another thread
             pthread_mutex_unlock(&lock);
-            sched_yield();
+            sleep_for(1e-5);
             pthread_mutex_lock(&lock);
             continue;
         }
         stream->running = true;
-        if (work->kind == COPY) memmove(work->to, work->from, work->size);
-        if (work->kind == FILL) memset(work->to, 0, work->size);
-        if (work->kind == WAIT) run_until(work->other, work->size);
-        if (work->kind == KERNEL) {
+        if (work->kind == WAIT) {
+            run_until(work->other, work->size);
+        } else {
+            const double speed = link_speed;
             pthread_mutex_unlock(&lock);
-            work->kernel(work->size);
+            run(work, speed);
             pthread_mutex_lock(&lock);
         }
         stream->first = work->next;
-        free(work);
+        free_work(work);
         stream->done++;
         stream->running = false;
     }
@@ -194,7 +270,7 @@ static void run_until(Stream *stream, size_t position) {
 
 static int device_holding(uintptr_t address) {
     const uintptr_t offset = address - (uintptr_t)addresses;
-    return offset < (uintptr_t)DEVICES * ARENA ? (int)(offset / ARENA) : -1;
+    return offset < DEVICES * ARENA ? (int)(offset / ARENA) : -1;
 }
 
 EXPORTED char *sim_contents(uintptr_t address) {
@@ -206,6 +282,8 @@ __attribute__((constructor)) static void reserve(void) {
     const int flags = MAP_PRIVATE | MAP_ANON | MAP_NORESERVE;
     addresses = mmap(NULL, (size_t)DEVICES * ARENA, PROT_NONE, flags, -1, 0);
     contents = mmap(NULL, (size_t)DEVICES * ARENA, PROT_READ | PROT_WRITE, flags, -1, 0);
+    for (int device = 0; device < DEVICES; device++)
+        contexts[device] = (struct CUctx_st){device, new_stream(device, false)};
 }
 
 // What the frameworks, and the tests, do to it.
@@ -217,6 +295,15 @@ EXPORTED char *sim_arena(int device) {
 EXPORTED void sim_pin(int slot, uintptr_t low, uintptr_t high) {
     LOCKED;
     pinned[slot].low = low, pinned[slot].high = high;
+}
+
+// Like a green context: it shares the device's memory, and has a default stream of its own.
+EXPORTED sw_cu_context sim_new_context(int device) {
+    LOCKED;
+    static struct CUctx_st others[MAX_STREAMS];
+    sw_cu_context context = &others[stream_count];
+    *context = (struct CUctx_st){device, new_stream(device, false)};
+    return context->legacy->context = context;
 }
 
 EXPORTED Stream *sim_new_stream(int device, int blocking) {
@@ -246,7 +333,7 @@ static sw_cu_result wait_for(Stream *stream, struct CUevent_st event) {
 
 static struct CUevent_st recorded_on(Stream *stream) {
     if (!stream->graph) join_implicitly(stream);
-    return (struct CUevent_st){stream->device, stream, stream->graph, stream->queued};
+    return (struct CUevent_st){stream->context, stream, stream->graph, stream->queued};
 }
 
 EXPORTED void sim_order(int device, Stream *earlier, Stream *later) {
@@ -278,14 +365,40 @@ EXPORTED void sim_finish_device(int device) {
     finish_device(device);
 }
 
-// One piece of work on each stream that need not wait for another: a GPU that runs by itself.
-EXPORTED void sim_step(void) {
+// One piece of work on each stream that need not wait for another. False if there was none.
+EXPORTED bool sim_step(void) {
     LOCKED;
+    bool has_run = false;
     for (Stream *each = streams; each < streams + stream_count; each++) {
         const Work *work = each->first;
-        if (work && !each->running && (work->kind != WAIT || work->other->done >= work->size))
-            run_until(each, each->done + 1);
+        if (!work || each->running || (work->kind == WAIT && work->other->done < work->size))
+            continue;
+        run_until(each, each->done + 1);
+        has_run = true;
     }
+    return has_run;
+}
+
+static bool still_runs_by_itself(void) {
+    LOCKED;
+    return runs_by_itself;
+}
+
+static void *keep_stepping(void *unused) {
+    while (still_runs_by_itself()) {
+        if (!sim_step()) sleep_for(2e-5);
+    }
+    return unused;
+}
+
+// A GPU that works on a thread of its own, behind a link of so many bytes a second. 0 ends that.
+EXPORTED void sim_run_by_itself(double speed) {
+    static pthread_t thread;
+    pthread_mutex_lock(&lock);
+    const bool did = runs_by_itself, does = runs_by_itself = (link_speed = speed) > 0;
+    pthread_mutex_unlock(&lock);
+    if (does && !did) pthread_create(&thread, NULL, keep_stepping, NULL);
+    if (did && !does) pthread_join(thread, NULL);
 }
 
 // A call that waits for the GPU breaks a capture on any stream, unless its thread is relaxed.
@@ -304,8 +417,8 @@ EXPORTED void sim_begin_capture(Stream *stream) {
     stream->graph = calloc(1, sizeof(Stream));
 }
 
-// Ends the capture on every stream that has joined it, and launches the graph on this one.
-EXPORTED void sim_end_capture_and_launch(Stream *stream) {
+// Ends the capture on every stream that has joined it, and returns the graph.
+EXPORTED Stream *sim_end_capture(Stream *stream) {
     LOCKED;
     Stream *graph = stream->graph;
     for (Stream *each = streams; each < streams + stream_count; each++) {
@@ -313,11 +426,18 @@ EXPORTED void sim_end_capture_and_launch(Stream *stream) {
         if (each->is_unjoined) (void)VIOLATION(CAPTURE_UNJOINED);
         each->graph = NULL, each->is_forked = each->is_unjoined = false;
     }
-    for (Work *work = graph->first, *next; work; work = next) {
+    return graph;
+}
+
+EXPORTED void sim_replay(const Stream *graph, Stream *stream) {
+    LOCKED;
+    for (const Work *work = graph->first; work; work = work->next)
         enqueue(stream, *work);
-        next = work->next;
-        free(work);
-    }
+}
+
+EXPORTED void sim_destroy_graph(Stream *graph) {
+    for (Work *work; (work = graph->first); free_work(work))
+        graph->first = work->next;
     free(graph);
 }
 
@@ -377,7 +497,13 @@ EXPORTED sw_cu_result cuDevicePrimaryCtxRetain(sw_cu_context *context, int handl
 
 EXPORTED sw_cu_result cuCtxGetCurrent(sw_cu_context *context) {
     CALL;
-    *context = context_depth ? context_stack[context_depth - 1] : NULL;
+    *context = current_context();
+    return 0;
+}
+
+EXPORTED sw_cu_result cuCtxGetDevice(int *handle) {
+    CALL_IN_CONTEXT;
+    *handle = 100 + current_device();
     return 0;
 }
 
@@ -398,7 +524,9 @@ EXPORTED sw_cu_result cuCtxPopCurrent_v2(sw_cu_context *context) {
 EXPORTED sw_cu_result cuCtxSynchronize(void) {
     CALL_IN_CONTEXT;
     if (is_capturing(false, 0)) return VIOLATION(CAPTURE_UNSUPPORTED);
-    finish_device(current_device());
+    for (Stream *each = streams; each < streams + stream_count; each++) {
+        if (each->context == current_context()) run_until(each, each->queued);
+    }
     return 0;
 }
 
@@ -406,7 +534,7 @@ EXPORTED sw_cu_result cuEventCreate(sw_cu_event *event, unsigned flags) {
     CALL_IN_CONTEXT;
     if (flags != SW_CU_EVENT_DISABLE_TIMING) return VIOLATION(INVALID_VALUE);
     *event = calloc(1, sizeof **event);
-    (*event)->device = current_device();
+    (*event)->context = current_context();
     sim_live_events++;
     return 0;
 }
@@ -420,7 +548,7 @@ EXPORTED sw_cu_result cuEventDestroy_v2(sw_cu_event event) {
 
 EXPORTED sw_cu_result cuEventRecord(sw_cu_event event, Stream *stream) {
     CALL_ON(stream);
-    if (event->device != stream->device) return VIOLATION(INVALID_HANDLE);
+    if (event->context != stream->context) return VIOLATION(INVALID_HANDLE);
     if (is_barred(stream)) return VIOLATION(SW_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     *event = recorded_on(stream);
     return 0;
@@ -479,24 +607,133 @@ EXPORTED sw_cu_result cuThreadExchangeStreamCaptureMode(sw_cu_enum *mode) {
     return 0;
 }
 
+static range *block_holding(range *blocks, uintptr_t address) {
+    for (range *each = blocks; each < blocks + MAX_BLOCKS; each++) {
+        if (each->low <= address && address < each->high) return each;
+    }
+    return NULL;
+}
+
 EXPORTED sw_cu_result cuPointerGetAttributes(unsigned count, sw_cu_enum *questions, void **answers,
                                              sw_cu_address address) {
     CALL;
     const int device = device_holding(address);
-    bool is_pinned = false;
-    for (int i = 0; i < MAX_PINNED; i++)
-        is_pinned |= pinned[i].low <= address && address < pinned[i].high;
+    const range *block = block_holding(pinned, address);
     for (unsigned i = 0; i < count; i++) {
         if (questions[i] == SW_CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-            *(unsigned *)answers[i] = device >= 0 ? 2 : is_pinned;
-        else
+            *(unsigned *)answers[i] = device >= 0 ? 2 : block != NULL;
+        else if (questions[i] == SW_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
             *(int *)answers[i] = device >= 0 ? device : 0;
+        else if (questions[i] == SW_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+            *(sw_cu_address *)answers[i] = block ? block->low : 0;
+        else
+            *(size_t *)answers[i] = block ? block->high - block->low : 0;
     }
     return 0;
 }
 
+#define CALL_THAT_WAITS                                                                            \
+    CALL_IN_CONTEXT;                                                                               \
+    if (may_not_wait()) return VIOLATION(CAPTURE_UNSUPPORTED)
+
+static void add_block(range *blocks, uintptr_t low, size_t size, size_t *total) {
+    range *unused = blocks + TESTS_PINNED;
+    while (unused->high) {
+        if (++unused == blocks + MAX_BLOCKS) abort();
+    }
+    *unused = (range){low, low + size};
+    *total += size;
+}
+
+// Each block lies between pages that cannot be touched, and cannot be touched once it is freed.
+enum { GUARD = 64 << 10 };
+
+static sw_cu_result free_block(range *blocks, uintptr_t address, size_t *total) {
+    range *block = block_holding(blocks, address);
+    if (!block || block->low != address) return VIOLATION(INVALID_VALUE);
+    (void)mmap(sim_contents(address), block->high - address, PROT_NONE,
+               MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0);
+    *total -= block->high - address;
+    *block = (range){0};
+    return 0;
+}
+
+EXPORTED sw_cu_result cuMemAlloc_v2(sw_cu_address *address, size_t size) {
+    CALL_THAT_WAITS;
+    static size_t used[DEVICES];
+    used[current_device()] += (size + 2 * GUARD - 1) / GUARD * GUARD;
+    *address = (uintptr_t)sim_arena(current_device() + 1) - used[current_device()];
+    mprotect(sim_contents(*address) + (size + GUARD - 1) / GUARD * GUARD, GUARD, PROT_NONE);
+    add_block(allocated, *address, size, &sim_allocated_bytes);
+    return 0;
+}
+
+EXPORTED sw_cu_result cuMemFree_v2(sw_cu_address address) {
+    CALL_THAT_WAITS;
+    return free_block(allocated, address, &sim_allocated_bytes);
+}
+
+EXPORTED sw_cu_result cuMemHostAlloc(void **address, size_t size, unsigned flags) {
+    CALL_THAT_WAITS;
+    if (flags != SW_CU_MEMHOSTALLOC_PORTABLE) return VIOLATION(INVALID_VALUE);
+    *address =
+        (char *)mmap(NULL, size + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0) + GUARD;
+    mprotect(*address, size, PROT_READ | PROT_WRITE);
+    add_block(pinned, (uintptr_t)*address, size, &sim_pinned_bytes);
+    return 0;
+}
+
+EXPORTED sw_cu_result cuMemFreeHost(void *address) {
+    CALL_THAT_WAITS;
+    return free_block(pinned, (uintptr_t)address, &sim_pinned_bytes);
+}
+
+// The PTX is only searched for the kernels' names. What runs is their source, compiled for the
+// host.
+EXPORTED sw_cu_result cuModuleLoadData(sw_cu_module *module, const void *text) {
+    CALL_THAT_WAITS;
+    (*module = &modules[current_device()])->text = text;
+    return 0;
+}
+
+EXPORTED sw_cu_result cuModuleGetFunction(sw_cu_function *function, sw_cu_module module,
+                                          const char *name) {
+    CALL_THAT_WAITS;
+#define AS_NAME(name) "sw_" #name,
+    static const char *const names[] = {SW_EACH_KERNEL(AS_NAME)};
+    char entry[64];
+    snprintf(entry, sizeof entry, ".entry %s(", name);
+    for (sw_kernel kernel = 0; kernel < SW_KERNEL_COUNT; kernel++) {
+        if (strcmp(name, names[kernel]) || !strstr(module->text, entry)) continue;
+        *(*function = &module->functions[kernel]) = (struct CUfunc_st){current_context(), kernel};
+        return 0;
+    }
+    return VIOLATION(NOT_FOUND);
+}
+
+EXPORTED sw_cu_result cuLaunchKernel(sw_cu_function function, unsigned blocks, unsigned blocks_y,
+                                     unsigned blocks_z, unsigned threads, unsigned threads_y,
+                                     unsigned threads_z, unsigned shared_bytes, Stream *stream,
+                                     void **parameters, void **extra) {
+    CALL_ON(stream);
+    if (function->context != stream->context) return VIOLATION(INVALID_HANDLE);
+    if (!blocks || blocks > INT32_MAX || threads != SW_BLOCK_THREADS ||
+        blocks_y * blocks_z * threads_y * threads_z != 1 || shared_bytes || extra)
+        return VIOLATION(INVALID_VALUE);
+    sim_launches[function->kernel]++;
+    return enqueue(
+        stream,
+        (Work){.kind = LAUNCH, .size = blocks, .function = function, .parameter = *parameters});
+}
+
 static Work copy_work(sw_cu_address to, sw_cu_address from, size_t size) {
-    return (Work){.kind = COPY, .to = sim_contents(to), .from = sim_contents(from), .size = size};
+    const bool crosses = device_holding(to) != device_holding(from);
+    if (crosses) sim_crossed_bytes += size;
+    return (Work){.kind = COPY,
+                  .to = sim_contents(to),
+                  .from = sim_contents(from),
+                  .size = size,
+                  .crosses = crosses};
 }
 
 // Even pageable memory is read late, as on a system where the GPU can address all of it.
@@ -521,6 +758,7 @@ EXPORTED sw_cu_result cuMemcpyPeerAsync(sw_cu_address to, sw_cu_context here, sw
 EXPORTED sw_cu_result cuMemsetD8Async(sw_cu_address to, unsigned char value, size_t size,
                                       Stream *stream) {
     CALL_ON(stream);
-    if (value || device_holding(to) != stream->device) return VIOLATION(INVALID_VALUE);
-    return enqueue(stream, (Work){.kind = FILL, .to = sim_contents(to), .size = size});
+    if (device_holding(to) != stream->device) return VIOLATION(INVALID_VALUE);
+    return enqueue(stream,
+                   (Work){.kind = FILL, .to = sim_contents(to), .size = size, .value = value});
 }

@@ -1,9 +1,8 @@
 // Ordering, fences and waits for them from several threads at once, on the simulated driver.
 #include <stdatomic.h>
 
-#include "check.h"
 #include "core/cuda/fence.h"
-#include "core/platform.h"
+#include "simulation.h"
 
 enum { CALLERS = 4, TURNS = 500 };
 
@@ -14,8 +13,6 @@ typedef struct {
 } watched;
 
 static atomic_int passed;
-static uintptr_t (*new_stream)(int device, int blocking);
-static char *(*arena)(int device);
 
 static void check_and_free(sw_fence *fence) {
     CHECK(((watched *)fence)->byte == 0);
@@ -30,8 +27,8 @@ static bool join(sw_fence *fence) {
 
 static void *call(void *number) {
     const int device = (int)(intptr_t)number % 2;
-    const sw_stream producer = {device, new_stream(device, 0)};
-    const sw_stream consumer = {device, new_stream(device, 0)};
+    const sw_stream producer = {device, sim.new_stream(device, 0)};
+    const sw_stream consumer = {device, sim.new_stream(device, 0)};
     sw_error error;
     for (int turn = 1; turn <= TURNS; turn++) {
         watched *item = malloc(sizeof *item);
@@ -40,8 +37,8 @@ static void *call(void *number) {
             .stream = consumer, .passed = check_and_free, .join = is_hidden ? join : NULL};
         *item = (watched){fence, producer, 1};
         if (sw_fences_may_be_over_limit(consumer)) sw_fences_wait_for_limit(consumer);
-        CHECK(sw_stream_copy(producer, (uintptr_t)&item->byte, (uintptr_t)arena(device), device, 1,
-                             &error));
+        CHECK(sw_stream_copy(producer, (uintptr_t)&item->byte, (uintptr_t)sim.arena(device), device,
+                             1, &error));
         CHECK(is_hidden || sw_stream_order(producer, consumer, &error));
         sw_fence_set(&item->fence);
         if (turn % 100 == 0) CHECK(sw_fences_finish(&error));
@@ -50,13 +47,7 @@ static void *call(void *number) {
 }
 
 int main(int count, char **arguments) {
-    const char *problem;
-    CHECK(count == 2);
-    void *library = sw_open_library(arguments[1], &problem);
-    CHECK(library);
-    new_stream = (uintptr_t (*)(int, int))sw_find_function(library, "sim_new_stream");
-    arena = (char *(*)(int))sw_find_function(library, "sim_arena");
-    sw_cuda_use_library(arguments[1]);
+    simulate(count, arguments);
 
     pthread_t callers[CALLERS];
     for (intptr_t i = 0; i < CALLERS; i++)
