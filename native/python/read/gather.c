@@ -41,9 +41,19 @@ Part *gather_add_empty(GatherList *self, int ndim) {
     if (!extents || RESERVE(self->parts, self->capacity, self->count + 1, self->first_parts) < 0)
         return NULL;
     Part *part = &self->parts[self->count++];
-    *part = (Part){
-        .view = {
-            .device = {SW_DL_CPU, 0}, .ndim = ndim, .shape = extents, .strides = extents + ndim}};
+    // Field by field, which is several times faster here than to clear it all.
+    part->view.device = (sw_dl_device){SW_DL_CPU, 0};
+    part->view.ndim = ndim;
+    part->view.shape = extents;
+    part->view.strides = extents + ndim;
+    part->marks = MARK_NONE;
+    part->access = ACCESS_WRITABLE;
+    part->owner = NULL;
+    part->stream = NULL;
+    part->row = 0;
+    part->start = NULL;
+    part->axes = NULL;
+    part->is_padding = false;
     return part;
 }
 

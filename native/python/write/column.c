@@ -8,6 +8,7 @@ void column_clear(Column *self) {
     Py_XDECREF(self->gather);
     Py_XDECREF(self->padding);
     Py_XDECREF(self->element);
+    Py_XDECREF(self->holders);
     PyMem_Free(self->row_shapes);
 }
 
@@ -118,6 +119,20 @@ static int note_shape(Column *self, const sw_view *row) {
 
 // Rows
 
+static Part *add_row_major(Column *self, const sw_view *row, char *values, bool has_row_axis) {
+    Part *part = gather_add_empty(self->gather, row->ndim + has_row_axis);
+    if (!part) return NULL;
+    part->row = self->rows;
+    part->view.data = values;
+    part->view.dtype = row->dtype;
+    if (has_row_axis) part->view.shape[0] = 1;
+    for (int axis = 0; axis < row->ndim; axis++)
+        part->view.shape[has_row_axis + axis] = row->shape[axis];
+    sw_error error;
+    (void)sw_view_validate(&part->view, false, &error);
+    return part;
+}
+
 // For row-major values in the list's own memory. Neighbours that are alike make one part.
 static int add_buffered(Column *self, const sw_view *row, char *values) {
     GatherList *gather = self->gather;
@@ -129,17 +144,8 @@ static int add_buffered(Column *self, const sw_view *row, char *values) {
         last->view.shape[0]++;
         last->view.count += row->count;
         last->view.high += (uintptr_t)nbytes;
-    } else if (nbytes) {
-        Part *part = gather_add_empty(gather, row->ndim + may_join);
-        if (!part) return -1;
-        part->row = self->rows;
-        part->view.data = values;
-        part->view.dtype = row->dtype;
-        part->view.shape[0] = 1;
-        for (int axis = 0; axis < row->ndim; axis++)
-            part->view.shape[may_join + axis] = row->shape[axis];
-        sw_error error;
-        (void)sw_view_validate(&part->view, false, &error);
+    } else if (nbytes && !add_row_major(self, row, values, may_join)) {
+        return -1;
     }
     self->rows++;
     return 0;
@@ -205,10 +211,21 @@ int column_add(Column *self, const Source *source, int64_t most_buffered) {
     return part ? 0 : -1;
 }
 
-int column_add_dense(Column *self, const sw_view *row) {
+int column_add_dense(Column *self, const sw_view *row, PyObject *holder) {
     if (note_shape(self, row) < 0) return -1;
     note_dtype(self, row);
-    return buffer(self, row, row->data);
+    if (!holder) return buffer(self, row, row->data);
+    if (!self->holders) {
+        PyObject *list = PyList_New(0);
+        self->holders = list ? owner_new(list) : NULL;
+        Py_XDECREF(list);
+    }
+    const bool is_held = self->holders && PyList_Append(self->holders->object, holder) == 0;
+    Part *part = is_held ? add_row_major(self, row, row->data, false) : NULL;
+    if (!part) return -1;
+    part->owner = (Owner *)Py_NewRef(self->holders);
+    self->rows++;
+    return 0;
 }
 
 int column_add_number(Column *self, PyObject *x) {

@@ -17,6 +17,7 @@ typedef struct {
     // A row whose dtype is not the first's, and one with an integer that no float holds; plus 1.
     Py_ssize_t odd_row, inexact_row;
     sw_dtype odd_dtype;
+    Owner *holders; // of a list of those that column_add_dense was given
     PyObject *element;
     unsigned marks;
 } Column;
@@ -28,10 +29,12 @@ bool is_buffered(const Source *source, int64_t most_bytes);
 
 // Each adds a row.
 int column_add(Column *column, const Source *source, int64_t most_buffered);
-int column_add_dense(Column *column, const sw_view *row); // on the host; it has no strides
 int column_add_number(Column *column, PyObject *number);
 int column_add_list(Column *column, PyObject *list);
 int column_add_scalar(Column *column, PyObject *scalar, sw_dtype dtype); // NumPy's
+
+// For row-major host memory, whose view needs no strides. Without a holder, it is copied at once.
+int column_add_dense(Column *column, const sw_view *row, PyObject *holder);
 
 // Gives the rows a rank, if all of them were empty lists.
 int column_settle_rank(Column *column, int ndim);

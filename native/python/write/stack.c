@@ -71,7 +71,7 @@ static int64_t most_buffered(const Stacker *self) {
 }
 
 // An array of NumPy's own class has no guards, so one with the last one's dtype needs no reader.
-static bool is_like_last_array(const Stacker *self, const Slot *slot, PyObject *x, sw_view *row) {
+static bool is_like_last_array(const Slot *slot, PyObject *x, sw_view *row) {
     PyArrayObject *array = (PyArrayObject *)x;
     if (!slot->descriptor || !PyArray_CheckExact(x) ||
         (PyObject *)PyArray_DESCR(array) != slot->descriptor || !PyArray_IS_C_CONTIGUOUS(array))
@@ -83,7 +83,7 @@ static bool is_like_last_array(const Stacker *self, const Slot *slot, PyObject *
     row->count = 1;
     for (int axis = 0; axis < row->ndim; axis++)
         row->count *= row->shape[axis];
-    return sw_view_nbytes(row) <= most_buffered(self);
+    return true;
 }
 
 // Returns 1 if `x` cannot be read, with the failure pending.
@@ -123,7 +123,10 @@ static int add_leaf(Stacker *self, Slot *slot, PyObject *x) {
     PyObject *type = (PyObject *)Py_TYPE(x);
     if (slot->gathered) return PyList_Append(slot->gathered, x);
     sw_view row;
-    if (is_like_last_array(self, slot, x, &row)) return column_add_dense(column, &row);
+    if (is_like_last_array(slot, x, &row)) {
+        if (sw_view_nbytes(&row) <= most_buffered(self)) return column_add_dense(column, &row, NULL);
+        if (!self->is_iterator) return column_add_dense(column, &row, x);
+    }
     if (type == slot->scalar_type) return column_add_scalar(column, x, slot->scalar_dtype);
     if (PyLong_CheckExact(x) || PyFloat_CheckExact(x)) return column_add_number(column, x);
     if (column->padding && (PyList_Check(x) || PyTuple_Check(x) || PyRange_Check(x)))

@@ -78,7 +78,7 @@ def _is_numpy_bool(x: Any) -> bool:
 
 
 def _checked(value: Any) -> Any:
-    if value is None or isinstance(value, Number) or _is_numpy_bool(value):
+    if type(value) is int or value is None or isinstance(value, Number) or _is_numpy_bool(value):
         return value
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         return value.item()
