@@ -54,6 +54,11 @@ def test_a_dict_pads_only_the_paths_that_it_names():
     assert [each.tolist() for each in batch["box"]] == [[1, 3], [2, 4]]  # as default_collate does
 
 
+def test_only_some_paths_may_be_rounded_up():
+    batch = sw.stack([{"ids": [1], "image": ramp(3, 2)}], pad=0, pad_multiple={"ids": 8})
+    assert (batch["ids"].shape, batch["image"].shape) == ((1, 8), (1, 3, 2))
+
+
 def test_a_tokenizers_output_goes_in_as_it_is():
     encoding = collections.UserDict(ids=[[5, 6, 7], [8]], mask=[[1, 1, 1], [1]])
     batch = sw.stack(encoding, pad={"ids": 9, "mask": 0})

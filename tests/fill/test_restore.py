@@ -94,6 +94,11 @@ def test_one_error_has_every_mismatch():
     assert sw.restore(like, {"c": ramp(1)}, partial=True)["a"] is like["a"]
 
 
+def test_a_new_optimizer_is_told_to_take_a_step(refused):
+    with refused("paths", "take one step"):
+        sw.restore({"state": {}}, {"state[0].exp_avg": ramp(2)})
+
+
 def test_a_value_with_no_place_is_not_dropped_in_silence():
     with pytest.warns(sw.UnconvertedWarning, match="'step'"):
         sw.restore({"a": ramp(2)}, {"a": ramp(2), "step": 3})

@@ -89,11 +89,10 @@ def test_the_public_calls_take_over_from_missing_private_ones(monkeypatch):
     from strideway._frameworks import tensorflow as adapter
 
     adapter._recording()
-    assert adapter._contexts() and adapter._spec(tf.constant([1.0]))
+    assert adapter._spec(tf.constant([1.0]))
     monkeypatch.setattr(adapter, "import_module", lambda name: object())
-    monkeypatch.setattr(adapter, "_contexts", adapter._contexts.__wrapped__)
     _core.forget_lookups()
     x = ramp(16)
     back = sw.convert(sw.convert(x, "tensorflow") + 0, "numpy")
     _core.forget_lookups()
-    assert adapter._contexts() is None and back.tolist() == x.tolist()
+    assert adapter._spec(tf.constant([1.0])) is None and back.tolist() == x.tolist()

@@ -69,15 +69,25 @@ def test_exit_waits_for_results_and_passes_over_deleted_ones():
     assert done.stdout == "True\n" and "Traceback" not in done.stderr
 
 
-def test_exit_with_work_whose_results_were_dropped():
+def test_exit_waits_for_work_whose_results_were_dropped():
     code = """
+        import atexit, time
+
+        def how_busy():
+            start = time.process_time()
+            time.sleep(0.2)
+            print(time.process_time() - start)
+
+        atexit.register(how_busy)
         import strideway as sw
 
-        array = sw.convert(np.ones((1000, 1000), "float32"), "jax", copy=True)
+        array = jnp.ones((1500, 1500))
+        shared = sw.convert(array.astype("bfloat16"), "numpy")
         for _ in range(20):
             array @ array
     """
-    assert "Traceback" not in in_child(code, prelude=START).stderr
+    done = in_child(code, prelude=START)
+    assert float(done.stdout) < 0.02 and "Traceback" not in done.stderr
 
 
 def test_exit_starts_no_backend():

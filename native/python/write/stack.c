@@ -124,7 +124,8 @@ static int add_leaf(Stacker *self, Slot *slot, PyObject *x) {
     if (slot->gathered) return PyList_Append(slot->gathered, x);
     sw_view row;
     if (is_like_last_array(slot, x, &row)) {
-        if (sw_view_nbytes(&row) <= most_buffered(self)) return column_add_dense(column, &row, NULL);
+        if (sw_view_nbytes(&row) <= most_buffered(self))
+            return column_add_dense(column, &row, NULL);
         if (!self->is_iterator) return column_add_dense(column, &row, x);
     }
     if (type == slot->scalar_type) return column_add_scalar(column, x, slot->scalar_dtype);

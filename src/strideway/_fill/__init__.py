@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar, overload
 
 from .._core import enter
@@ -68,7 +68,7 @@ def stack(
     device: Any = None,
     out: None = None,
     pad: Any = None,
-    pad_multiple: int = 1,
+    pad_multiple: int | Mapping[Any, int] = 1,
     pad_side: Literal["left", "right"] = "right",
 ) -> Any: ...
 @overload
@@ -79,7 +79,7 @@ def stack(
     dtype: Any = None,
     out: _Tree,
     pad: Any = None,
-    pad_multiple: int = 1,
+    pad_multiple: int | Mapping[Any, int] = 1,
     pad_side: Literal["left", "right"] = "right",
 ) -> _Tree: ...
 def stack(
@@ -90,7 +90,7 @@ def stack(
     device: Any = None,
     out: Any = None,
     pad: Any = None,
-    pad_multiple: int = 1,
+    pad_multiple: int | Mapping[Any, int] = 1,
     pad_side: Literal["left", "right"] = "right",
 ) -> Any:
     """Join tensors, or trees of one structure, along a new first axis, in one copy.
@@ -106,7 +106,7 @@ def stack(
     out           A batch that exists, which is filled as `copy_into` would fill it, and returned.
     pad           The value that fills each axis up to the longest item, or a dict from paths to
                   such values. Wherever it applies, a list of numbers is one tensor.
-    pad_multiple  The items' first axis is rounded up to a multiple of this.
+    pad_multiple  The items' first axis is rounded up to a multiple of this. It may be a dict too.
     pad_side      "left" pads before the values.
 
     >>> import numpy as np

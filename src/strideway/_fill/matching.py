@@ -96,6 +96,8 @@ def _fix_for_paths(missing: list[str], unexpected: list[str]) -> str:
         return ""
     if not unexpected:
         return "partial=True  # if those tensors are to keep their values"
+    if not missing and re.search(r"(^|\.)state\.\d+\.", dotted(unexpected[0])):
+        return "a new PyTorch optimizer has no state yet: let it take one step first"
     if not missing:
         return "leave those paths out of the source, as a WeightMap's rule with None does"
     hint = nearest(unexpected[0], missing)

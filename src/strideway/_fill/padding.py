@@ -23,10 +23,14 @@ class Padding:
         if side not in ("left", "right"):
             message = f'pad_side must be "left" or "right", not {side!r}'
             raise refusal("option", message, 'pad_side="right"')
-        if not hasattr(multiple, "__index__") or multiple < 1:
-            message = f"pad_multiple must be a positive integer, not {multiple!r}"
-            raise refusal("option", message, "pad_multiple=1")
-        self._multiple, self._is_left = operator.index(multiple), side == "left"
+        self._is_left = side == "left"
+        self._multiple: ByPath[int] | int
+        if type(multiple) is not int and isinstance(multiple, Mapping):
+            self._multiple = ByPath(
+                "pad_multiple", {key: _positive(x) for key, x in multiple.items()}
+            )
+        else:
+            self._multiple = _positive(multiple)
         self.shapes: dict[str, Shape] = {}  # of `out`, by dotted path
         self._text: set[str] = set()  # the paths of lists of strings
         self._by_path: ByPath[Any] | None = None
@@ -63,14 +67,26 @@ class Padding:
                 raise refusal("shape", message, "crop the items, or make `out` larger")
             return shape, self._is_left
         first, *rest = longest or (0,)
-        return (first + -first % self._multiple, *rest), self._is_left
+        multiple = (
+            self._multiple if isinstance(self._multiple, int) else self._multiple.of(path) or 1
+        )
+        return (first + -first % multiple, *rest), self._is_left
 
     def check_all_used(self, paths: tuple[str, ...], columns: list[Any]) -> None:
+        if not isinstance(self._multiple, int) and not self.shapes:
+            self._multiple.check_all_used(paths)
         if self._by_path:
             for path, column in zip(paths, columns, strict=True):
                 if type(column) is not list:
                     self._by_path.of(path)
             self._by_path.check_all_used(paths)
+
+
+def _positive(multiple: Any) -> int:
+    if not hasattr(multiple, "__index__") or multiple < 1:
+        message = f"pad_multiple must be a positive integer, not {multiple!r}"
+        raise refusal("option", message, "pad_multiple=1")
+    return operator.index(multiple)
 
 
 def _is_numpy_bool(x: Any) -> bool:

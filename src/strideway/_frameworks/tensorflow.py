@@ -6,7 +6,6 @@ exporting strings and resources. Equal small constants may be one buffer.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -15,12 +14,12 @@ import tensorflow as tf
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version
-from .._adapter.backend import NOWHERE, Backend, Constructor, Exporter, FixedBackend
+from .._adapter.backend import NOWHERE, Backend, Exporter, FixedBackend
 from .._adapter.guards import Guard
 from .._adapter.memo import memoise
 from .._errors import refusal, type_name, unexchangeable
 from .._model.devices import HOST, Device, parse_device
-from .._model.dtypes import BY_NAME, STANDARD, DType
+from .._model.dtypes import STANDARD, DType
 from .._model.facts import Capabilities, Trait
 from .._process.signals import tolerating
 
@@ -98,38 +97,11 @@ def _spec(x: Any) -> _core.ReadSpec | None:
     return None
 
 
-def _import(capsule: object, device: Device | None = None) -> Any:
-    return tf.experimental.dlpack.from_dlpack(capsule)
-
-
-@cache
-def _contexts() -> Callable[[], Any] | None:
-    """Gives the context that `from_dlpack` imports into, if the private call within it works."""
-    with tolerating(Exception):  # a private entry point can change in any way
-        module = import_module("tensorflow.python.eager.context")
-        sample = _core.allocate((2, 3), BY_NAME["int32"].number, 64, zeroed=True)
-        made, public = _importer(module.context)(sample.__dlpack__()), _import(sample.__dlpack__())
-        current = partial(vars(module).get, "_context")
-        seen, expected = (
-            (type(x), x.shape, x.dtype, x.device, _read(x).ptr) for x in (made, public)
-        )
-        if seen == expected and current() is module.context():
-            return current
-    return None
-
-
-def _importer(current_context: Callable[[], Any], *layout: object) -> Constructor:
-    context = current_context()
-    context.ensure_initialized()
-    calls = import_module("tensorflow.python.pywrap_tfe")
-    return _core.Call(calls.TFE_FromDlpackCapsule, ..., context._handle)
-
-
 def _exporter(reader: _core.Reader | None, dtype: DType) -> Exporter:
-    exporter = Exporter(_core.Protocol.CAPSULE, _import, reader, label=dtype.number)
-    if current := _contexts():
-        return exporter._replace(constructor_for=partial(_importer, current), context=(current,))
-    return exporter
+    constructor = tf.experimental.dlpack.from_dlpack
+    return Exporter(
+        _core.Protocol.CAPSULE, constructor=constructor, result_reader=reader, label=dtype.number
+    )
 
 
 class TensorFlow(Adapter):

@@ -26,4 +26,4 @@ def _wait_for_results() -> None:
         from jax._src.xla_bridge import backends_are_initialized
 
         if backends_are_initialized():
-            queued.wait_for_results("cpu")
+            queued.finish_on_the_cpu()
