@@ -72,7 +72,7 @@ def test_mlx_is_given_one_copy_whatever_else_is_needed(mx):
 )
 def test_an_mlx_slice_is_read_at_its_offset(mx, to):
     x = mx.array(ramp(6))[1:]
-    result = sw.convert(x, to)
+    result = sw.convert(x, to, writable=False)
     assert values(result).tolist() == [2, 3, 4, 5, 6] and address(result) == address(x)
 
 

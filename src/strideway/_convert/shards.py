@@ -64,6 +64,8 @@ def _part_of(decision: Decision, source: _core.Tensor, parts: Sources, shard: Sh
         return min(same, key=lambda each: _core.span(each.own)[0] != place).own
 
     marks = Mark.IS_SHARD | facts.marks & Mark.IN_FILE
+    if Mark.BIT_PACKED in facts.marks:
+        marks |= Mark.COPIED  # by unpacking
     if not facts.marks & (Mark.IN_PIECES | Mark.ON_SEVERAL):
         part = StridedView.of(source, facts.marks).part(*region).tensor(marked=True)
         return _core.marked(part, marks, facts.access)

@@ -243,7 +243,8 @@ def is_left_to_chance(facts: Facts, target: Capabilities) -> bool:
     is_reusable = Mark.NUMPY_OWNED in facts.marks and Mark.COPIED not in facts.marks
     is_asked_for = facts.writable is False or facts.copy is False
     may_change = facts.access is not Access.IMMUTABLE and Mark.ALSO_IMMUTABLE not in facts.marks
-    return is_reusable and may_change and target.is_immutable and target.shares and not is_asked_for
+    is_choosy = target.is_immutable and target.alignment > 1
+    return is_reusable and may_change and is_choosy and not is_asked_for
 
 
 def alignment_needed(dtype: DType, target: Capabilities) -> int:
