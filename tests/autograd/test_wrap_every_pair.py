@@ -415,6 +415,30 @@ class TestWatch:
             sizes[each.reasons[0].code] += each.nbytes
         return sizes
 
+    @pytest.mark.parametrize(
+        ("inner", "outer"),
+        [
+            ("jax", "torch"),
+            ("jax", "warp"),
+            ("numpy", "jax"),
+            ("numpy", "torch"),
+            ("torch", "warp"),
+        ],
+    )
+    def test_a_result_that_is_the_callers_alone_is_not_copied(self, inner, outer):
+        module(inner), module(outer)
+        f, x = sw.wrap(lambda x: x + 1, inner=inner), sw.zeros(4096, to=outer)
+        with sw.aligned():
+            assert not self.listed(lambda: same(f(x), np.ones(4096)))
+
+    @needs("torch", "jax")
+    def test_but_a_write_to_one_reaches_no_jax_array(self):
+        weight = jnp.ones(4096)
+        f = sw.wrap(lambda x, given: (weight, given), inner="jax", outer="torch")
+        for result in f(torch.ones(1), weight):
+            result += 1
+        same(weight, np.ones(4096))
+
     @needs("torch", "jax")
     def test_the_inputs_of_torch_are_listed_with_every_row(self):
         f, rows = sw.wrap(torch.sin, inner="torch", outer="jax"), jnp.ones((5, 16))

@@ -72,14 +72,14 @@ def _run(*inputs: Any, op: Op) -> list[Any]:
         pairs = zip(results, _avals(*sources, op=op), strict=True)
         arrays = [_fitted(x, aval, device) for x, aval in pairs]
     else:
-        arrays = [convert(x, "jax", device=device) for x in results]
+        arrays = [convert(x, "jax", device=device, writable=False) for x in results]
     for token in filter(graphs.may_be_tokens, arrays) if kept else ():
         graphs.tie(list(kept), token)
     return arrays
 
 
 def _fitted(result: Any, aval: Any, device: Any) -> Any:
-    array = convert(result, "jax", dtype=aval.dtype, device=device)
+    array = convert(result, "jax", dtype=aval.dtype, device=device, writable=False)
     return array if array.shape == aval.shape else array.reshape(aval.shape)
 
 

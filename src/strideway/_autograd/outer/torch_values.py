@@ -33,7 +33,8 @@ def run(op: Op, tensors: Sequence[Any]) -> tuple[Any, ...]:
         token = [torch.from_numpy(answers.pop())]
     results, taken = [], {x.data_ptr() for x in tensors}
     for answer in answers:
-        result = convert(answer, "torch", copy=False if inner.traces else None)
+        # Nothing in JAX refers to its results any more, so PyTorch may have their memory.
+        result = convert(answer, "torch", writable=False if inner.traces else None)
         if tensors and not inner.runs_on_gpu:
             result = result.to(tensors[0].device)
         if (address := result.data_ptr()) in taken:  # JAX may give one buffer to equal arrays
