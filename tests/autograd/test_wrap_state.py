@@ -127,6 +127,25 @@ class TestStateAsAnArgument:
         with pytest.raises(Exception, match="changed its argument"):
             run(state, jnp.arange(3.0))
 
+    @pytest.mark.parametrize("name", ["batch norm", "average"])
+    def test_a_module_that_the_first_run_did_not_reach(self, name):
+        _, state, module = self.functional(name, returns_it=False)
+        f = wrap(lambda state, x: torch.func.functional_call(module, state, x) if x[0] else x)
+        f(state, jnp.arange(3.0))
+        with pytest.raises(sw.ConversionError, match="changed its argument"):
+            for _ in range(2):
+                f(state, jnp.arange(3.0) + 1)
+
+    def test_any_other_argument_may_be_changed(self):
+        def fn(batch):
+            if batch["x"][0]:
+                batch["y"] = batch["x"].mul_(2) + 1
+            return batch["y"]
+
+        f = wrap(fn)
+        results = [f({"x": jnp.full(1, x), "y": jnp.zeros(1)}).item() for x in (0.0, 1.0, 2.0, 3.0)]
+        assert results == [0, 3, 5, 7]
+
     def test_statistics_without_a_module(self):
         f = wrap(lambda x, mean, var: torch.nn.functional.batch_norm(x, mean, var, training=True))
         with pytest.raises(sw.ConversionError, match=r"changed its argument '\[1\]'"):
@@ -148,6 +167,24 @@ class TestLearningTheShapes:
         f = wrap(lambda x: total.add_(x) + torch.rand(3, generator=generator))
         jax.eval_shape(f, jnp.ones(3))
         assert not total.any() and torch.equal(generator.get_state(), before)
+
+    def test_a_method_other_than_forward(self):
+        module = habits.stateful_modules()["schedule"]
+        jax.jit(wrap(module.forward))(jnp.ones(3))
+        jax.vmap(wrap(module.forward))(jnp.ones((2, 3)))
+        assert module.steps == 3
+
+    def test_gradients_that_the_function_accumulates(self):
+        layer = torch.nn.Linear(2, 1)
+
+        def accumulate(x):
+            layer(x).backward()
+            return layer.weight.grad[0]
+
+        with pytest.raises(NotImplementedError, match="enable_grad"):
+            wrap(accumulate)(jnp.ones(2))
+        for total in (1, 2):
+            close(jax.jit(wrap(torch.enable_grad()(accumulate)))(jnp.ones(2)), np.full(2, total))
 
     def test_weights_that_are_set_from_the_first_batch(self):
         class Centre(torch.nn.Linear):

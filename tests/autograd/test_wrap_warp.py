@@ -502,3 +502,11 @@ def test_without_its_patches_the_bridge_refuses(monkeypatch):
     warp._check_patches.cache_clear()
     with pytest.raises(NotImplementedError, match="cannot attach gradients"):
         jax.grad(lambda x: f(x).sum())(X)
+
+
+@needs("jax")
+def test_a_call_on_the_result_of_a_program_that_was_queued():
+    f, ones = sw.wrap(lambda x: wp.clone(x), inner="warp"), jnp.ones((300, 300))
+    compiled = jax.jit(lambda x: f(x[0, :4]))
+    for _ in range(2):
+        close(f(compiled(ones @ ones @ ones)), [300**2] * 4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from .._tree.left_behind import beside_the_children, has_numbers, not_numbers
 from .._tree.nodes import HAS_EXTRAS
 from .._tree.search import find_tensor
 from . import clones
-from .calls import Call, Expected, Inner, only_tensors
+from .calls import Call, Expected, Inner
 from .constants import Constant
 from .node_defs import acts_as_tensor
 from .specs import Spec, spec_of
@@ -123,7 +124,9 @@ def begin(
             break
     else:
         if not kwargs and inner.model is None:
-            return Call(inner, only_tensors(len(args)), (), expected), list(args)
+            call = Call(inner, _only_tensors(len(args)), (), expected)
+            call.has_only_tensors = True
+            return call, list(args)
 
     found = _Leaves(inner, outer_type)
     given = tuple(map(_unwrapped, args)), {name: _unwrapped(x) for name, x in kwargs.items()}
@@ -134,6 +137,11 @@ def begin(
         if inner.traces or has_tensors(model):
             parts.append(model)
     return Call(inner, _tuple_of(*parts), found.native, expected), found.tensors
+
+
+@lru_cache(maxsize=64)
+def _only_tensors(count: int) -> Branch:
+    return _tuple_of(_tuple_of(*[TENSOR] * count), Branch(dict, (), ()))
 
 
 def _tuple_of(*parts: Any) -> Branch:

@@ -6,7 +6,7 @@ import uuid
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from types import MethodType
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -32,7 +32,6 @@ from .templates import (
     filled,
     leaves,
     split,
-    template_of,
     tensor_paths,
 )
 
@@ -124,6 +123,7 @@ class Call:
     traced: Any = None
     captured: Sequence[Any] = ()
     has_changed = False  # since a compiled graph took this call in
+    has_only_tensors = False  # as its arguments, and by position
     may_be_on_gpu = False
     may_have_state = True  # until a dry run shows that it uses nothing but its arguments
 
@@ -143,7 +143,7 @@ class Call:
         rebuilt: list[Any] | None = None,
     ) -> partial[Any]:
         """The function with its arguments. `copies` is as for `filled`."""
-        if self.arguments is only_tensors(len(tensors)):
+        if self.has_only_tensors:
             return partial(self.inner.fn, *tensors)
         args, kwargs, *model = filled(
             self.arguments, iter(tensors), iter(self.native), copies, rebuilt
@@ -153,7 +153,7 @@ class Call:
     @property
     def objects(self) -> list[Any]:
         """The functions and other objects among its arguments."""
-        if self.arguments is only_tensors(len(self.arguments.children[0].children)):  # type: ignore[union-attr]
+        if self.has_only_tensors:
             return []
         found = [leaf for _, leaf in leaves(self.arguments) if isinstance(leaf, Constant)]
         return [x.value for x in found if callable(x.value) or not x.is_stable]
@@ -275,8 +275,3 @@ class Op:
 
     def specs(self, inputs: Sequence[Any]) -> list[Spec]:
         return result_specs(self.steps, [spec_of(each) for each in inputs], self.call.specs)
-
-
-@lru_cache(maxsize=64)
-def only_tensors(count: int) -> Template:
-    return template_of(((None,) * count, {}), lambda _: TENSOR)

@@ -133,6 +133,8 @@ class Closure:
             pending += x.__func__, x.__self__
         elif isinstance(x, partial):
             pending += x.func, x.args, x.keywords
+        elif isinstance(x, list | tuple) and {*map(type, x)} in ({int}, {float}, {str}):
+            key.append((type(x), type(x[0]), tuple(x)))  # which may be a long table
         elif isinstance(x, dict | list | tuple):
             key.append((type(x), len(x)))
             pending += [*x, *x.values()] if isinstance(x, dict) else x

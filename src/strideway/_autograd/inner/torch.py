@@ -58,7 +58,7 @@ class Torch(Inner):
     def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
         with torch.inference_mode(False):
             inputs = [convert(x, "torch") for x in dummies]
-            with Trial(inputs, is_dry=True) as trial:
+            with Trial(self.fn, inputs, is_dry=True) as trial:
                 results = self.run(Op(call), inputs, [], in_callback=True)
         call.may_have_state |= trial.has_met_state
         return results

@@ -41,7 +41,7 @@ def run_batch(call: Call, invoke: Function, sizes: tuple[int, ...], inputs: list
             with (
                 torch.set_grad_enabled(is_recorded),
                 torch.autograd.graph.disable_saved_tensors_hooks("they would outlive the vmap"),
-                Trial([], is_dry=False) as trial,
+                Trial(call.inner.fn, [], is_dry=False) as trial,
             ):
                 results = _vectorised(_Observer(call.invoke, is_recorded).run, sizes, own)
             if not trial.has_changed_state:

@@ -4,56 +4,67 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from operator import is_
 from types import FunctionType
 from typing import Any
 
 import torch
 
-from ..._tree import path_name
+from ..._tree import flatten, path_name
 from ..calls import Call
-from ..errors import lost_state
+from ..errors import lost_state, unsupported
 from ..templates import Path, split, tensor_paths
 from ..torch_tensors import clone
 from .torch_trial import modules_watched, name_of
 
 _NORMS = ("batch_norm", "instance_norm")
+_BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
 class Usage:
-    """What the function did with its inputs on its first run, which is watched."""
+    """What the function does with its inputs.
+
+    Watching a run is slow. So only the first is watched, and the one after any that changes an
+    input which no earlier run did.
+    """
 
     def __init__(self) -> None:
         self.is_known = False
         self.uses_autograd = False
         self.state: set[int] = set()  # inputs that served as a module's parameters or buffers
-        self.has_buffers = False
         # A norm's running statistics. They take no gradient, and change without a new version.
         self.statistics: set[int] = set()
+        self._scratch: set[int] = set()  # other inputs that it changes
 
     def invoke(self, call: Call, inputs: Sequence[Any], *, is_recorded: bool) -> list[Any]:
         # PyTorch can neither refuse a write to JAX's memory, nor give up a tensor that is kept.
         own = [clone(x) for x in inputs]
         for index in self.statistics:
             own[index].detach_()
-        function, is_first = call.bind(own), not self.is_known
+        function, is_watched = call.bind(own), not self.is_known
+        arguments = None if call.has_only_tensors else (function.args, function.keywords)
+        leaves = arguments and flatten(arguments)[0]
         with nullcontext() if is_recorded else torch.set_grad_enabled(self.uses_autograd):
-            if is_first:
+            if is_watched:
                 with _Survey(self, own) as survey, modules_watched(survey.note):
                     results = call.accept(function())
-                self.is_known = True
             else:
                 results = call.accept(function())
 
         now = own
-        if self.has_buffers:  # functional_call puts a buffer that was replaced into its dict
-            found = _by_path((function.args, function.keywords))
+        if leaves and not all(map(is_, leaves, flatten(arguments)[0])):
+            found = _by_path(arguments)  # functional_call puts a replaced buffer into its dict
             now = [found.get(*pair) for pair in zip(tensor_paths(call.arguments), own, strict=True)]
-        for index in self.state:
-            x = now[index]
-            has_changed = x is not own[index] or x._version > 0
-            if not has_changed and index in self.statistics and (is_first or x.is_cpu):
-                has_changed = not _equal(x, inputs[index])  # on a GPU the host waits for this
-            if has_changed and not _is_among(x, results):
+        changed = {index for index, x in enumerate(now) if x is not own[index] or x._version}
+        for index in self.statistics:
+            compares = is_watched or own[index].is_cpu  # on a GPU the host would wait
+            if compares and not _equal(now[index], inputs[index]):
+                changed.add(index)
+        if is_watched:
+            self._scratch |= changed - self.state
+        self.is_known = not changed - self.state - self._scratch
+        for index in changed & self.state:
+            if not _is_among(now[index], results):
                 path = path_name(tensor_paths(call.arguments)[index][1:])
                 fix = "return it beside the results, and pass the new value to the next call"
                 raise lost_state(call.inner.name, f"its argument '{path}'", fix)
@@ -85,9 +96,8 @@ class _Survey(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return {self._places[id(x)] for x in tensors if id(x) in self._places}
 
     def note(self, module: Any) -> None:
-        buffers = self._among_inputs(module.buffers(recurse=False))
-        self._usage.has_buffers |= bool(buffers)
-        self._usage.state |= buffers | self._among_inputs(module.parameters(recurse=False))
+        tensors = *module.parameters(recurse=False), *module.buffers(recurse=False)
+        self._usage.state |= self._among_inputs(tensors)
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, name_of(func)
@@ -98,6 +108,11 @@ class _Survey(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 self._usage.state.add(index)
                 self._usage.statistics.add(index)
                 self._inputs[index].detach_()
+        if self._is_off and func in _BACKWARD:
+            roots = flatten(args[0])[0]
+            if not any(getattr(x, "requires_grad", True) for x in roots):
+                message = "a wrapped function takes a gradient, but runs under torch.no_grad()"
+                raise unsupported(message, "put its body in `with torch.enable_grad():`")
         sets = name == "requires_grad_" or (name == "requires_grad" and len(args) > 1)
         if (sets and all(args[1:])) or kwargs.get("requires_grad"):
             self._usage.uses_autograd = True

@@ -86,7 +86,7 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, own: list[Any], *, is_dry: bool) -> None:
+    def __init__(self, function: Any, own: list[Any], *, is_dry: bool) -> None:
         super().__init__()
         self.has_met_state = False  # a module, a generator, or a tensor that is no input
         self.has_changed_state = False
@@ -94,7 +94,9 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
         self._own = {key for key, _ in _memory_of(own)}
         self._tensors: dict[Any, tuple[Any, Any, Any]] = {}  # each, its view, and its values
         self._attributes: dict[int, list[Any]] = {}  # a container, its items before, and after
+        self._grads: dict[int, tuple[Any, Any]] = {}  # each leaf, and the gradient that it had
         self._hooks = ExitStack()
+        self._owner = getattr(function, "__self__", None)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -102,6 +104,9 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
 
     def __enter__(self) -> Trial:
         self._hooks.enter_context(modules_watched(self._before, self._after))
+        if isinstance(self._owner, torch.nn.Module):  # no hook shows a call of its other methods
+            self._before(self._owner)
+            self._hooks.callback(self._after, self._owner)
         super().__enter__()
         return self
 
@@ -114,6 +119,9 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
                 view.copy_(values)
             if not x.is_set_to(view) and x.numel() + view.numel():
                 self.has_changed_state, x.data = True, view
+        for x, gradient in self._grads.values():
+            if x.grad is not gradient:
+                self.has_changed_state, x.grad = True, gradient
         for container, before, after in self._attributes.values():
             self.has_changed_state |= _undo(container, before, after)
 
@@ -149,6 +157,8 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
             for key, x in _memory_of(value):
                 if key not in self._own:
                     outside.add(key)
+                    if x.requires_grad and x.is_leaf:
+                        self._grads.setdefault(id(x), (x, x.grad))
                     place = key, x.storage_offset(), x.shape, x.stride()
                     if name in written and place not in self._tensors:
                         self._tensors[place] = x, x.detach(), x.clone()

@@ -101,6 +101,8 @@ class Warp(Looping):
             add(total, gradient)
 
     def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
+        # So its program waits for it. Or a call that holds the lock could wait for its result.
+        call.may_have_state = True
         with _LOCK, launches_skipped():
             return super().dry_run(call, dummies)
 
