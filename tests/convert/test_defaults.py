@@ -121,9 +121,8 @@ def test_a_result_outlives_whatever_moves_a_torch_storage():
             clone = t._lazy_clone()
             t += 1
         moves = [lambda t: t.resize_(1 << 24), lambda t: t.untyped_storage().resize_(0)]
-        moves.append(cloned_lazily)
         if hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
-            moves += [torch.Tensor.share_memory_, sent]
+            moves += [cloned_lazily, torch.Tensor.share_memory_, sent]
         shares = [sw.view, lambda t: sw.convert([t[1:]], "numpy")[0]]
         for move in moves:
             for share in shares:

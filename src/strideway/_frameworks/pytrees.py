@@ -26,7 +26,7 @@ class Registry(NamedTuple):
 def registry_of(x: Any) -> Registry | None:
     tree_util: Any = sys.modules.get("jax.tree_util")
     if hasattr(tree_util, "all_leaves") and not tree_util.all_leaves([x]):
-        flatten = partial(_flatten_by_jax, tree_util.default_registry.flatten)
+        flatten = partial(_flatten_by_jax, tree_util.tree_flatten)
         return Registry("jax", flatten, _keys_by_jax)
     if type(x) in getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", ()):
         return Registry("torch", _flatten_by_torch, _keys_by_torch)

@@ -20,7 +20,7 @@ def annotate(result: Any, source: Any, device: Device | None) -> Any:
     if device and device.sharding is not None:
         result = _with_sharding(result, device.sharding)
     if source is not None and source.weak_type and result.dtype == source.dtype:
-        result = _weakener()(result, source)
+        result = _weakener()(result)
     return result
 
 
@@ -29,9 +29,7 @@ def with_weak_type(is_weak: bool, array: Any) -> Any:
         return array
     with jax.ensure_compile_time_eval():
         if is_weak:
-            return _weakener()(
-                array, jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=True)
-            )
+            return _weakener()(array)
         return jax.lax.convert_element_type(array, array.dtype)
 
 
@@ -51,24 +49,27 @@ def _with_sharding(array: Any, sharding: Any) -> Any:
         return jax.device_put(np.asarray(array), sharding)  # from JAX's own array, it would copy
 
 
-def _weaken_publicly(array: Any, weak: Any) -> Any:
+def _weaken_publicly(array: Any) -> Any:
     """A second copy, since no public call sets the weak type of an existing array."""
     with jax.ensure_compile_time_eval():
-        zeros = jax.device_put(jnp.zeros_like(weak), array.sharding if array._committed else None)
+        weak = jnp.full(array.shape, np.zeros((), array.dtype).item())  # as Python's numbers are
+        if weak.dtype != array.dtype:
+            return array
+        zeros = jax.device_put(weak, array.sharding if array._committed else None)
         return zeros.at[...].set(array).block_until_ready()
 
 
-def _weaken_privately(array: Any, weak: Any) -> Any:
+def _weaken_privately(array: Any) -> Any:
     aval = array.aval.update(weak_type=True)
     return type(array)(aval, array.sharding, array._arrays, committed=array._committed)
 
 
 @cache
-def _weakener() -> Callable[[Any, Any], Any]:
+def _weakener() -> Callable[[Any], Any]:
     cpu = jax.local_devices(backend="cpu")[0]
     # A private entry point can change in any way.
     with tolerating(Exception), jax.ensure_compile_time_eval(), jax.default_device(cpu):
-        weak = _weaken_privately(jnp.float32(2), None)
+        weak = _weaken_privately(jnp.float32(2))
         if weak.weak_type and (weak * jnp.float16(3)).dtype == "float16" and weak == 2:
             return _weaken_privately
     return _weaken_publicly
