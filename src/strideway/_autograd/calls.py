@@ -84,8 +84,8 @@ class Inner(ABC):
             raise NeedsValues(f"PyTorch cannot trace {self.name}.\n  fix: {GIVE_OUT_LIKE}")
         dummies = [dummy_values(x) for x in inputs]
         if call.may_be_on_gpu:  # the device is chosen only when the program is compiled
-            with tolerating(RuntimeError):
-                on_gpu = [convert(x, "strideway", device="cuda") for x in dummies]
+            with tolerating(Exception):  # a true fault will recur on the host
+                on_gpu = [convert(x, self.framework, device="cuda") for x in dummies]
                 return [spec_of(each) for each in self.dry_run(call, on_gpu)]
         try:
             return [spec_of(each) for each in self.dry_run(call, dummies)]

@@ -13,6 +13,7 @@ from ..._cuda.streams import find_current_stream
 from ..._fill import copy_into
 from ..._model.devices import CUDA, AnyStream
 from ..._model.dtypes import BY_NAME
+from ..._model.views import StridedView
 from .. import clones
 from ..calls import Op
 from ..graphs import Graph
@@ -35,6 +36,11 @@ def run(op: Op, xla: Any, inputs: Sequence[Any], outputs: Sequence[Any], kept: l
         clones.record(clones.CALLBACK, output.nbytes)
 
 
+def borrowed(buffer: Any, stream: AnyStream) -> _core.Tensor:
+    """Its capsule orders no streams, and like any of JAX's would be taken as immutable."""
+    return StridedView.of(_core.read_capsule(buffer.__dlpack__(), buffer, stream)).tensor()
+
+
 def _run_on_gpu(
     op: Op, number: int, xla: int, inputs: Sequence[Any], outputs: Sequence[Any], kept: list[Graph]
 ) -> None:
@@ -46,10 +52,7 @@ def _run_on_gpu(
     current_stream = find_current_stream(find_target(op.call.inner.framework).adapter)
     assert current_stream is not None
     stream = current_stream(number)
-    # A buffer's capsule orders no streams, so all are taken as ready on that one.
-    sources, destinations = (
-        [_core.read_capsule(x.__dlpack__(), x, stream) for x in part] for part in (inputs, outputs)
-    )
+    sources, destinations = ([borrowed(x, stream) for x in part] for part in (inputs, outputs))
 
     def order(earlier: AnyStream, later: AnyStream) -> None:
         """Sharing any one buffer orders the streams for all."""

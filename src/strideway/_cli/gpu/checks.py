@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 from typing import Any, Literal, NamedTuple
 
-from . import races, timings, values
+from . import races, timings, values, wrap
 from .frameworks import GpuFramework
 
 _RUNS = 3  # of a race. The first may be spoilt by loading kernels, which waits for the GPU.
@@ -64,6 +64,12 @@ CHECKS = [
     Check(values.any_thread_may_drop_a_result, "values"),
     Check(values.lazy_negation_is_applied, "values", lambda producer, _: producer.name == "torch"),
     Check(values.managed_memory_is_shared, "values", lambda producer, _: producer.name == "cupy"),
+    Check(wrap.gradient_stays_on_the_gpu, "values", wrap.is_bridged),
+    Check(wrap.wrapped_call_waits_for_xla, "values", wrap.is_under_jit),
+    Check(wrap.xla_waits_for_wrapped_call, "values", wrap.is_under_jit),
+    Check(wrap.wrapped_call_sees_new_weights, "values", wrap.is_under_jit),
+    Check(wrap.dropout_has_one_mask, "values", wrap.is_torch_under_jit),
+    Check(wrap.gradient_of_a_layer, "timing", wrap.is_torch_under_jit),
     Check(timings.pageable_upload, "timing", frameworks=1),
     Check(timings.pinned_upload, "timing", lambda each: each.is_mutable, frameworks=1),
     Check(timings.download, "timing", frameworks=1),
