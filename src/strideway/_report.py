@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -91,12 +91,12 @@ class Report(Tabular, Mapping[str, Plan]):
     def __init__(
         self,
         plans: Mapping[str, Plan],
-        tied: Set[str],
+        is_tied: Callable[[str], bool],
         skipped: dict[str, Reason] | None = None,
         remarks: Callable[[], Iterable[Reason]] = tuple,
     ) -> None:
         self._plans, self._skipped, self._remarks = plans, skipped or {}, remarks
-        self._is_tied = tied.__contains__
+        self._is_tied = is_tied
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         return None, {

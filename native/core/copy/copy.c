@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "../memory.h"
@@ -130,6 +131,25 @@ static void plan_tiles(seat *mine, const sw_copy_item *item) {
                       tiles->writes ? item->destination : NULL, tiles->cast.steps);
 }
 
+// As padding is: one value, which needs no change, for a row-major destination.
+static bool is_plain_fill(const sw_copy_item *item) {
+    const sw_view *from = item->source, *to = item->destination;
+    const int64_t size = sw_itemsize(to->dtype);
+    return from->high - from->low == (uintptr_t)size && size <= 8 && from->dtype == to->dtype &&
+           to->dtype != SW_BOOL && !(item->pending & ~SW_EXACT) && !(to->traits & SW_STRIDED);
+}
+
+static void fill(char *to, const sw_view *from) {
+    const size_t size = (size_t)sw_itemsize(from->dtype), bytes = (size_t)sw_view_nbytes(from);
+    char word[8];
+    for (size_t at = 0; at < sizeof word; at++)
+        word[at] = from->data[at & (size - 1)];
+    for (size_t at = 0; at + sizeof word <= bytes; at += sizeof word)
+        memcpy(to + at, word, sizeof word);
+    for (size_t at = bytes & -sizeof word; at < bytes; at++)
+        to[at] = word[at % sizeof word];
+}
+
 // Copies what falls to [begin, end) of the item's `bytes`.
 static bool copy_part(const copier *self, seat *mine, const sw_copy_item *item, int64_t begin,
                       int64_t end, int64_t bytes) {
@@ -143,6 +163,10 @@ static bool copy_part(const copier *self, seat *mine, const sw_copy_item *item, 
         bytes <= (self->uncached ? LONGEST_DIRECT : BYTES_PER_GRAIN))
         return end < bytes ||
                sw_tiles_cast(&mine->tiles, to, item->source->data, item->source->count);
+    if (mine->tiles.writes && bytes <= BYTES_PER_GRAIN && is_plain_fill(item)) {
+        if (end >= bytes) fill(to, item->source);
+        return true;
+    }
     plan_tiles(mine, item);
     const int64_t tiles = mine->tiles.tiling.tiles;
     return sw_tiles_copy(&mine->tiles, to, item->source->data, sw_share_of(begin, bytes, tiles),

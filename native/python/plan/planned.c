@@ -2,12 +2,14 @@
 
 #include <structmember.h>
 
+#include "../memory/file_mapping.h"
 #include "../support/hooks.h"
 
 typedef struct {
     PyObject_VAR_HEAD
     PyObject *decision;
     unsigned long long address;
+    bool is_in_file;   // its mapping may be gone by the time that the plan is worded
     int64_t extents[]; // the shape, then the strides
 } PlannedTensor;
 
@@ -16,6 +18,9 @@ PyObject *planned_tensor(PyObject *decision, const sw_view *view) {
     if (!self) return NULL;
     self->decision = Py_NewRef(decision);
     self->address = (uintptr_t)view->data;
+    FileMapping *mapping = file_mapping_at(view->low);
+    self->is_in_file = mapping;
+    Py_XDECREF(mapping);
     for (int axis = 0; axis < view->ndim; axis++) {
         self->extents[axis] = view->shape[axis];
         self->extents[view->ndim + axis] = view->strides[axis];
@@ -45,6 +50,7 @@ static PyGetSetDef properties[] = {
 static PyMemberDef members[] = {
     {"decision", T_OBJECT_EX, offsetof(PlannedTensor, decision), READONLY, NULL},
     {"address", T_ULONGLONG, offsetof(PlannedTensor, address), READONLY, NULL},
+    {"is_in_file", T_BOOL, offsetof(PlannedTensor, is_in_file), READONLY, NULL},
     {0},
 };
 

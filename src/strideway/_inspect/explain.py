@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from .. import _core
 from .._convert import shards
@@ -11,18 +11,10 @@ from .._errors import ConversionError
 from .._model.blocks import Composite
 from .._model.devices import CUDA, AnyStream, Device
 from .._model.facts import WantedDType
-from .._plan.paths import unused_name
 from .._plan.planner import Decision
 from .._report import Plan, Report
-from .findings import Findings, Planned, worded
+from .findings import Findings, Found, Mapped, Planned, worded
 from .trial import leave_refusing_nodes
-
-
-class _Mapped(NamedTuple):
-    """The plan of a tensor that a WeightMap made, and the paths of those that it is made of."""
-
-    plan: Planned
-    sources: tuple[str, ...]
 
 
 def explain(
@@ -57,40 +49,19 @@ def explain(
 
 
 def explained(
-    found: list[Planned | _Mapped | None],
+    plans: list[Found | None],
     structure: Structure,
     tied: list[int],
     target: _core.Target,
     dtype: WantedDType | None,
 ) -> Plan | Report:
-    """`found` has a plan for each tensor, and `tied` the leaves that repeat another."""
-    plans = [each.plan if isinstance(each, _Mapped) else each for each in found]
+    """`plans` has one for each leaf that is a tensor, and `tied` the leaves that repeat another."""
     if structure.is_leaf and plans[0]:
-        return _with_sources(plans[0], False, found[0])
-    leave_refusing_nodes(structure, plans, target.adapter)
-    by_path: dict[str, Planned] = {}
-    tied_leaves, tied_paths = set(tied), set[str]()
-    for leaf, (path, plan) in enumerate(zip(structure.paths, plans, strict=True)):
-        if plan is None:
-            continue
-        if path in by_path:
-            path = unused_name(path, by_path)
-        if leaf in tied_leaves:
-            tied_paths.add(path)
-        # What is said of a file's tensor depends on the mapping, which may soon be gone.
-        is_in_file = not isinstance(plan, Plan) and _core.file_mapping_at(plan.address)
-        if (is_in_file and not dtype) or plan is not found[leaf]:
-            plan = _with_sources(plan, leaf in tied_leaves, found[leaf])
-        by_path[path] = plan
-    findings = Findings(by_path, tied_paths, dtype)
-    return Report(findings, tied_paths, structure.skipped, findings.remarks)
-
-
-def _with_sources(planned: Planned, is_tied: bool, found: object) -> Plan:
-    plan = worded(planned, is_tied)
-    if isinstance(found, _Mapped):
-        plan._sources = found.sources
-    return plan
+        return worded(plans[0])
+    if structure.nodes:
+        leave_refusing_nodes(structure, plans, target.adapter)
+    findings = Findings(structure.paths, plans, tied, dtype)
+    return Report(findings, findings.is_tied, structure.skipped, findings.remarks)
 
 
 def plan_of_same() -> Plan:
@@ -110,9 +81,9 @@ def completed_plan(
     source: _core.Tensor,
     device: Device | None,
     stream: AnyStream | None,
-) -> Planned | _Mapped:
+) -> Found:
     plan = _completed(planned, source, device, stream)
-    return _Mapped(plan, x.paths) if isinstance(x, Composite) else plan
+    return Mapped(plan, x.paths) if isinstance(x, Composite) else plan
 
 
 def _completed(

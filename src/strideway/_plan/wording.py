@@ -9,7 +9,7 @@ from collections.abc import Callable
 from math import prod
 
 from .._config import config
-from .._core import PlannedTensor, file_mapping_at
+from .._core import PlannedTensor
 from .._errors import ConversionError, CopyRequiredError, Reason, error_from
 from .._model import dtypes
 from .._model.devices import CUDA, HOST, MESH, UNREACHABLE, kind_of
@@ -22,7 +22,11 @@ class _Case:
 
     def __init__(self, planned: PlannedTensor) -> None:
         decision = self.decision = planned.decision
-        self.address, self.shape = planned.address, planned.shape
+        self.address, self.shape, self.is_in_file = (
+            planned.address,
+            planned.shape,
+            planned.is_in_file,
+        )
         self.facts, self.limits = decision.facts, decision.capabilities
         self.target = self.facts.target.title
         self.dtype, self.result = self.facts.dtype.name, decision.dtype.name
@@ -57,7 +61,7 @@ def _alignment(case: _Case) -> _Text:
             "gives only by chance",
             case.repack + ", or create it with sw.empty or under sw.aligned()",
         )
-    if is_on_host and file_mapping_at(address):
+    if is_on_host and case.is_in_file:
         for_good = ", or write its file again with sw.save, which aligns nearly every tensor"
     elif is_on_host and source is not None and source.follows_aligned:
         for_good = ", or create it under sw.aligned()"
