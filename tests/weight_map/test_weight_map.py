@@ -10,7 +10,7 @@ import pytest
 import strideway as sw
 from strideway._weight_map import mapper
 
-from support import assert_same, each, in_child, jax, jnp, own, ramp, torch
+from support import assert_same, each, in_child, jax, jnp, measures_memory, needs, own, ramp, torch
 
 FUSE = {"layer.{i}.{p=q|k|v}.weight: out in": "blocks.qkv: i in (p out)"}
 
@@ -288,7 +288,41 @@ def test_a_sharded_model_from_a_file_and_back(tmp_path, axes):
     live = sw.copy_into(
         {name: np.zeros_like(x) for name, x in weights.items()}, forth.inverse(model)
     )
+    assert forth.inverse(model)["layer.0.q.weight"].paths == ("blocks.qkv",)
+    assert sw.WeightMap({"w: i a b": "k: i a b"})({"w": qkv})["k"] is qkv
     sw.save(forth.inverse(model), tmp_path / "back.safetensors")
     for tree in live, sw.load(tmp_path / "back.safetensors"):
         for name, x in weights.items():
             assert_same(tree[name], x)
+
+
+def test_a_mapped_checkpoint_keeps_its_metadata_and_may_replace_its_own_file(tmp_path):
+    sw.save(layers(), path := tmp_path / "lora.safetensors", metadata={"lora_alpha": "32"})
+    sw.save(sw.WeightMap(FUSE)(sw.load(path, "strideway")), path)
+    assert_same(sw.load(path)["blocks.qkv"], fused(layers()))
+    assert sw.load_metadata(path) == {"lora_alpha": "32"}
+
+
+@measures_memory
+@needs("jax")
+def test_from_a_file_the_peak_is_the_result_and_each_shard_reads_its_part(tmp_path):
+    part = ramp(1024, 1024)
+    sw.save(dict.fromkeys(layers(4), part), path := tmp_path / "model.safetensors")
+    in_child(
+        f"""
+        import jax
+
+        def stated(file, field):
+            return int(open(f"/proc/self/{{file}}").read().split(field + ":")[1].split()[0])
+
+        mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ["x"])
+        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, None, "x"))
+        like = jax.ShapeDtypeStruct((4, 1024, 3072), "bfloat16", sharding=sharding)
+        sw.convert(np.ones((2, 2), "f"), "jax", dtype="bfloat16")
+        mapped = sw.WeightMap({FUSE})(sw.load({str(path)!r}, "strideway"))
+        memory, read = stated("status", "VmRSS"), stated("io", "rchar")
+        result = sw.restore(like, mapped["blocks.qkv"])
+        assert (stated("status", "VmHWM") - memory) * 1024 < 1.5 * result.nbytes
+        assert 1 <= (stated("io", "rchar") - read) / (2 * result.nbytes) < 1.1
+        """
+    )

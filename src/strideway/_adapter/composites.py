@@ -53,7 +53,11 @@ def _unpack_into(out: StridedView, piece: Piece) -> None:
 
 
 def composite_of(whole: _core.Tensor) -> Composite:
-    """For any tensor that is in pieces."""
+    """For any tensor that is in pieces, or replicated."""
+    if not _is_in_pieces(whole):
+        origin = (0,) * len(whole.shape)
+        block = box(0, origin, origin, whole.shape)
+        return Composite(BlockMap(whole.shape, [whole.shape], [block]), (_plain(whole),))
     sources, blocks = [], []
     for number, (part, start, axes, steps) in enumerate(_core.parts_of(whole)):
         own = zip(part.shape, range(len(axes)), [1] * len(axes), axes, steps, strict=True)

@@ -52,6 +52,13 @@ class BlockMap:
         self.table = array("q", numbers).tobytes()
         self._index: _Level | list[Block] | None = None
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, BlockMap)
+            and self.table == other.table
+            and self.source_shapes == other.source_shapes  # an empty source has no block
+        )
+
     @property
     def is_complete(self) -> bool:
         covered = sum(prod(each.extent for each in block.axes) for block in self.blocks)

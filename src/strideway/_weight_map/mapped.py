@@ -12,13 +12,16 @@ from .._model.views import Shape
 from .._plan.paths import summary_of_paths
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True, slots=True)
 class Recipe:
     """All that a mapped tensor is, but for its sources. Every use of a map shares it."""
 
     block_map: BlockMap
     dtype: str
-    paths: tuple[str, ...]
+    paths: tuple[str, ...]  # one for each source
+
+    def __hash__(self) -> int:
+        return hash(self.block_map.table)  # which, unlike the paths, remembers its hash
 
 
 class MappedTensor(Composite):
@@ -46,7 +49,7 @@ class MappedTensor(Composite):
     @property
     def paths(self) -> tuple[str, ...]:
         """Those of its sources, in the tree that was mapped."""
-        return self.recipe.paths
+        return tuple(dict.fromkeys(self.recipe.paths))
 
     def __repr__(self) -> str:
         sources = printable(summary_of_paths(self.paths))

@@ -8,8 +8,9 @@ from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from .. import _core
+from .._adapter.composites import composite_of
 from .._errors import ConversionError, refusal, type_name
-from .._model.blocks import BlockMap, substitute
+from .._model.blocks import BlockMap, Composite, substitute
 from .._model.facts import Access, Mark
 from .._model.views import Shape
 from .._plan.paths import dotted, located, shortened
@@ -21,7 +22,8 @@ from .matching import Index, Match, counts_of, match
 from .rules import Rule
 
 _MOST_REMEMBERED = 8
-_Form = tuple[Shape, str] | Recipe  # a tensor's shape and dtype, or how an earlier map made it
+_ON_DEVICES = int(Mark.SHARDED | Mark.ON_SEVERAL)
+_Form = tuple[Shape, str] | Recipe  # a tensor's shape and dtype, or the blocks that it is made of
 Joint = tuple[int, Shape]  # a rule's number, and the shape of a tensor that has several parts
 _shape_and_dtype = attrgetter("shape", "dtype")
 
@@ -31,7 +33,6 @@ class Outline(NamedTuple):
 
     # Each result's name, what picks it or its sources from the leaves, and its recipe, if any.
     results: list[tuple[str, Callable[[list[Any]], Any], Recipe | None]]
-    unpacked: list[int]  # the leaves that an earlier map made. Their sources follow the leaves.
     uneven: dict[Joint, dict[str, tuple[int, ...]]]  # the extents of the parts that it joins
     split: dict[Joint, tuple[Rule, str]]  # the tensors that it splits, with their paths
 
@@ -51,8 +52,6 @@ class Mapper:
         outline = matched.outline(matched.forms_of(leaves))
         if structure.skipped:
             warn_unconverted(structure.skipped)
-        for leaf in outline.unpacked:
-            leaves += leaves[leaf].sources
         return {
             name: MappedTensor(recipe, pick(leaves)) if recipe else pick(leaves)
             for name, pick, recipe in outline.results
@@ -84,11 +83,15 @@ class _Matched:
         self.outline = lru_cache(_MOST_REMEMBERED)(build)
 
     def forms_of(self, leaves: list[Any]) -> tuple[_Form, ...]:
-        """Of the leaves that rules with axes fit. The others are never read."""
+        """Of the leaves that rules with axes fit. The others are never read.
+
+        Whatever has a recipe also has its sources appended to `leaves`.
+        """
         forms: list[_Form] = []
         for leaf in self._reshaped:
             if (cls := type(x := leaves[leaf])) is MappedTensor:
                 forms.append(x.recipe)
+                leaves += x.sources
                 continue
             try:
                 tensor = _core.read_raw(x)
@@ -96,7 +99,12 @@ class _Matched:
                 tensor = leaves[leaf] = self._loaded(x, leaf)
             if cls.__name__ == "PyCapsule":  # which can be read only once
                 leaves[leaf] = tensor
-            forms.append(_shape_and_dtype(tensor))
+            if _core.marks_of(tensor) & _ON_DEVICES and (shards := _fixed_shards(tensor)):
+                paths = (self._names[leaf],) * len(shards.sources)
+                forms.append(Recipe(shards.block_map, tensor.dtype, paths))
+                leaves += shards.sources
+            else:
+                forms.append(_shape_and_dtype(tensor))
         return tuple(forms)
 
     def _loaded(self, x: Any, leaf: int) -> _core.Tensor:
@@ -110,6 +118,14 @@ class _Matched:
         except ConversionError as error:
             raise located(error, self._names[leaf]) from None
         return _core.marked(tensor, Mark.NONE, Access.IMMUTABLE)  # a write would be lost
+
+
+def _fixed_shards(tensor: _core.Tensor) -> Composite | None:
+    """Those of an immutable array are found once, and not again for each result that reads it."""
+    if _core.access_of(tensor) != Access.IMMUTABLE:
+        return None
+    shards = composite_of(tensor)
+    return shards if shards.block_map.is_complete else None
 
 
 def _outline(
@@ -133,8 +149,8 @@ class _Builder:
             for leaf, form in forms.items()
         }
         self._inners = {leaf: form for leaf, form in forms.items() if isinstance(form, Recipe)}
-        self.outline = Outline([], list(self._inners), {}, {})
-        self._firsts: dict[int, int] = {}  # where the sources of each of those come to lie
+        self.outline = Outline([], {}, {})
+        self._firsts: dict[int, int] = {}  # where each one's sources lie, after the leaves
         end = len(names)
         for leaf, inner in self._inners.items():
             self._firsts[leaf], end = end, end + len(inner.paths)
