@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import strideway as sw
-from strideway._weight_map import mapper
+from strideway._weight_map import mapper, outlines
 
 from support import assert_same, each, in_child, jax, jnp, measures_memory, needs, own, ramp, torch
 
@@ -197,9 +197,9 @@ def test_a_source_that_has_changed_its_shape_is_refused():
 
 def test_a_map_matches_once_and_holds_no_tensor(monkeypatch):
     calls = []
-    for name in "match", "arrange":
-        real = getattr(mapper, name)
-        monkeypatch.setattr(mapper, name, lambda *x, f=real: calls.append(f.__name__) or f(*x))
+    for module, name in (mapper, "match"), (outlines, "arrange"):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *x, f=real: calls.append(f.__name__) or f(*x))
     forth = sw.WeightMap(FUSE)
     for rows in (4, 4, 4), (4, 4, 4), (1, 2, 3), (4, 4, 4):
         weights = layers(2, rows)

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._plan.paths import shortened
-from .mapper import Joint, Mapper, Outline
+from .mapper import Mapper
+from .outlines import Joint, Outline
 from .rules import both_ways
 
 
