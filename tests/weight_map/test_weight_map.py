@@ -3,6 +3,7 @@
 import copy
 import pickle
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -326,3 +327,14 @@ def test_from_a_file_the_peak_is_the_result_and_each_shard_reads_its_part(tmp_pa
         assert 1 <= (stated("io", "rchar") - read) / (2 * result.nbytes) < 1.1
         """
     )
+
+
+@measures_memory
+def test_small_parts_are_read_with_the_large_and_leave_no_pages_of_the_file_mapped(tmp_path):
+    weights = {"big": ramp(8192)} | {f"bias.{i}": ramp(1024) for i in range(256)}
+    sw.save(weights, path := tmp_path / "model.safetensors")
+    checkpoint = sw.load(path, "strideway")
+    mapped = sw.WeightMap({"bias.{i}": "bias: i ..."})({name: checkpoint[name] for name in weights})
+    assert_same(sw.convert(mapped, "numpy", copy=True)["bias"], np.stack([ramp(1024)] * 256))
+    mapping = Path("/proc/self/smaps").read_text().partition(str(path))[2]
+    assert int(mapping.split("Rss:")[1].split()[0]) < 512

@@ -39,7 +39,9 @@ void job_clear(Job *job) {
 // A file is read, not touched through its mapping: that is faster, and safe if it is cut short.
 static int find_file(Job *job, const Part *from, const sw_file **found) {
     const sw_view *view = &from->view;
-    const bool pays = sw_view_nbytes(view) >= SMALLEST_READ || from->marks & MARK_IN_FILE;
+    // Touching a few bytes can map megabytes, so a job that reads a file reads its small parts too.
+    const bool pays =
+        sw_view_nbytes(view) >= SMALLEST_READ || from->marks & MARK_IN_FILE || job->files;
     FileMapping *mapping = pays && sw_on_host(view) ? file_mapping_at(view->low) : NULL;
     if (!mapping) return 0;
     OpenFile *file = job->files;

@@ -25,8 +25,7 @@
     X(int, blocks_have_threads)                                                                    \
     X(int, spoiled_kernel)                                                                         \
     X(int, launches)                                                                               \
-    X(int, live_events) X(size_t, pinned_bytes) X(size_t, allocated_bytes)                         \
-        X(size_t, crossed_bytes)
+    X(int, live_events) X(size_t, pinned_bytes) X(size_t, allocated_bytes) X(size_t, crossed_bytes)
 
 #define AS_FUNCTION(result, name, parameters) result(*name) parameters;
 #define AS_VARIABLE(type, name) type *name;
