@@ -5,7 +5,7 @@ FUZZ_SECONDS ?= 10
 
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find native/core native/python native/conformance.c src -type f -not -name '*.pyc' -not -name '*.so')
-C_FILES := $(shell find native tests -name '*.[ch]' -o -name '*.inc')
+C_FILES := $(shell find native tests -name '*.[ch]' -o -name '*.inc' -o -name '*.cu')
 OTHER_PYTHONS := jax-0.4.35 torch-2.14.1 newest free-threaded
 STRICT := $(if $(CI),--config-settings=cmake.define.STRIDEWAY_WERROR=ON)
 # These leave out the long tests that no framework's version can affect.
@@ -34,7 +34,7 @@ SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recov
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo dev quick test test-wide test-old test-newest test-newest-torch test-free-threaded \
-	test-gpu test-cupy test-install test-native \
+	test-gpu test-cupy kernels test-kernels test-install test-native \
 	test-platforms test-sanitized fuzz models bench docs docs-output tables lint clean test-jax-0.4.35 test-jax-0.4.23
 .SECONDARY:
 
@@ -60,6 +60,13 @@ test-wide: .venvs/wide/built
 # On a machine with an NVIDIA GPU. It makes no environment, and downloads nothing.
 test-gpu:
 	$(PYTHON) tools/check_gpu.py
+
+# Rewrites the PTX, after a change to the CUDA kernels. Only x86-64 Linux has the compilers.
+kernels: .venvs/kernels/installed
+	$(<D)/bin/python tools/build_kernels.py
+
+test-kernels: .venvs/kernels/installed
+	$(<D)/bin/python tools/build_kernels.py --check
 
 test-cupy: .venvs/test/built .venvs/cupy/unpacked
 	$(FEWER_EXAMPLES) PYTHONPATH=.venvs/cupy .venvs/test/bin/python -m pytest -q tests/copy/cuda/test_real_cupy.py
@@ -100,7 +107,7 @@ models: .venvs/test/built
 	.venvs/test/bin/python examples/vit_gradient_in_jax.py
 	.venvs/test/bin/python tools/check_examples.py --download README.md docs/checkpoints.md docs/guides/port.md
 
-bench: .venvs/bench/built .venvs/wide/built
+bench: .venvs/bench/built .venvs/test/built .venvs/wide/built
 	.venvs/wide/bin/python benchmarks/matrix.py
 	.venvs/bench/bin/python benchmarks/run.py
 	.venvs/bench/bin/python benchmarks/chart.py build/benchmarks.json build/benchmarks.png
@@ -112,6 +119,7 @@ bench: .venvs/bench/built .venvs/wide/built
 	.venvs/bench/bin/python benchmarks/shards.py
 	.venvs/bench/bin/python benchmarks/vit.py
 	.venvs/bench/bin/python benchmarks/checkpoints.py
+	.venvs/test/bin/python benchmarks/transfers.py
 	.venvs/bench/bin/python benchmarks/weight_maps.py
 
 # Rewrites docs/api.md from the docstrings, and builds the site in build/site.

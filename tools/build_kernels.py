@@ -8,6 +8,7 @@ import argparse
 import ctypes as c
 import importlib.util
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -90,6 +91,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="write nothing, and assemble the PTX")
     checks = parser.parse_args().check
+    # The compiler takes a second, or else loops for ever: see values.h.
+    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
     ptx = compile_kernels()
     if not checks:
         EMBEDDED.write_text(embedded(ptx))

@@ -12,6 +12,7 @@
     X(sw_cu_context, new_context, (int device))                                                    \
     X(void, finish, (int device, uintptr_t stream))                                                \
     X(void, finish_device, (int device))                                                           \
+    X(bool, step, (void))                                                                          \
     X(void, run_by_itself, (double speed))                                                         \
     X(void, begin_capture, (uintptr_t stream))                                                     \
     X(void *, end_capture, (uintptr_t stream))                                                     \

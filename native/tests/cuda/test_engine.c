@@ -18,12 +18,19 @@ static float *floats_at(char *address, int64_t count, float first) {
     return values;
 }
 
-static void a_wrong_kernel_is_found_before_the_first_job(void) {
+static void kernels_that_do_not_load_or_work_are_never_used(void) {
     tensor from, to;
     const sw_copy_item item = {matrix(&from, 1, sim.arena(1), SW_FLOAT32, 1, 1, false),
                                .destination =
                                    matrix(&to, 1, sim.arena(1) + 4, SW_FLOAT32, 1, 1, false)};
     const float *values = floats_at(sim.arena(1), 2, 1);
+    static const char *const calls[] = {"cuModuleLoadData", "cuModuleGetFunction",
+                                        "cuStreamCreate"};
+    for (int i = 0; i < 3; i++) {
+        sw_job job = {&item, .count = 1};
+        sim.fail(calls[i], 0, 1);
+        CHECK(sw_job_run(&job) == SW_JOB_FAILED && strstr(job.error.message, calls[i]));
+    }
     for (int kernel = 0; kernel < SW_KERNEL_COUNT; kernel++) {
 #define AS_NAME(name) "`" #name "` kernel",
         *sim.spoiled_kernel = kernel;
@@ -50,7 +57,7 @@ static void a_graph_replays_its_copies(void) {
                                       matrix(&to[i], 0, results + 48 * i, SW_FLOAT64, 2, 3, false)};
     sw_job job = {items, LEAVES, .streams = &stream, .stream_count = 1};
     sim.begin_capture(stream.handle);
-    CHECK(sw_job_run(&job) == SW_JOB_DONE);
+    if (sw_job_run(&job) != SW_JOB_DONE) fprintf(stderr, "%s\n", job.error.message), abort();
 
     float on_host[6];
     tensor other;
@@ -97,7 +104,6 @@ static void many_leaves_take_one_launch_and_one_wait(void) {
           job.offender.parts[0] == -1e6);
 }
 
-// Reading all of such a tensor would take minutes here, so only the far ends of its rows are real.
 static void offsets_pass_32_bits(void) {
     tensor from, to;
     char *source = sim.arena(0), *results = source + MIB;
@@ -152,10 +158,25 @@ static void another_contexts_default_stream_is_ordered(void) {
     CHECK(SW_CUDA(&error, cuCtxPopCurrent, &other) && values[4] == 1);
 }
 
-static void random_trees_have_the_hosts_bits(int first, int count) {
+// Each of a block's threads is one of the system's, so that ThreadSanitizer sees shared memory.
+static void a_block_has_no_race(void) {
+    tensor from, to;
+    char *source = sim.arena(0), *results = source + MIB;
+    const sw_copy_item item = {matrix(&from, 0, source, SW_FLOAT32, 70, 60, true),
+                               .destination = matrix(&to, 0, results, SW_FLOAT64, 70, 60, false)};
+    floats_at(source, 70 * 60, 0);
+    *sim.blocks_have_threads = true;
+    CHECK(sw_job_run(&(sw_job){&item, .count = 1}) == SW_JOB_DONE);
+    sim.finish_device(0);
+    *sim.blocks_have_threads = false;
+    for (int i = 0; i < 70 * 60; i++)
+        CHECK(((double *)sim.contents(results))[i] == i % 60 * 70 + i / 60);
+}
+
+static void random_trees_have_the_hosts_bits(int count) {
     player *self = new_player(0);
     int overflows = 0;
-    for (int seed = first; seed < first + count; seed++) {
+    for (int seed = 0; seed < count; seed++) {
         const verdict found = play_tree(self, seed, ON_GPU_0);
         if (found > OVERFLOWED)
             fprintf(stderr, "seed %d differs from the host engine\n", seed), abort();
@@ -169,13 +190,14 @@ static void random_trees_have_the_hosts_bits(int first, int count) {
 int main(int count, char **arguments) {
     simulate(count, arguments);
     a_graph_replays_its_copies();
-    a_wrong_kernel_is_found_before_the_first_job();
+    kernels_that_do_not_load_or_work_are_never_used();
     many_leaves_take_one_launch_and_one_wait();
     offsets_pass_32_bits();
+    a_block_has_no_race();
     another_contexts_default_stream_is_ordered();
     if (count > 2) counts_pass_31_bits();
-    random_trees_have_the_hosts_bits(0, count > 2 ? atoi(arguments[2]) : 400);
+    random_trees_have_the_hosts_bits(count > 2 ? atoi(arguments[2]) : 400);
     for (int kernel = 0; kernel < SW_KERNEL_COUNT; kernel++)
-        printf("kernel %d: %d launches\n", kernel, sim.launches[kernel]);
+        CHECK(sim.launches[kernel] >= 12); // of which the self-tests made up to 6
     CHECK(!*sim.violations);
 }

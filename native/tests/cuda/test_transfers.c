@@ -70,9 +70,8 @@ static void jobs_on_two_streams_share_a_ring(void) {
         CHECK(sw_job_run(&(sw_job){&item, 1, .streams = &streams[i % 2], .stream_count = 1}) ==
               SW_JOB_DONE);
     }
-    sim.run_by_itself(1e9);
-    sw_sleep(20000000);
-    sim.run_by_itself(0);
+    while (sim.step()) { // the two streams take turns
+    }
     sim.finish_device(0);
     for (int i = 0; i < JOBS; i++)
         CHECK(((float *)sim.contents(sim.arena(0)))[4 * i] == i);
@@ -213,8 +212,8 @@ int main(int count, char **arguments) {
     player *self = new_player(0);
     char *memory = sw_map(4 * MIB, sw_page_size());
     any_ring_serves(self);
-    threads_transfer_at_once();
     jobs_on_two_streams_share_a_ring();
+    threads_transfer_at_once();
     the_ring_serves_after_any_failure(self);
     the_link_carries_the_least(memory);
     small_leaves_share_a_transfer(memory);

@@ -101,9 +101,10 @@ static void choose_strides(player *self, sw_view *view, bool is_odd, bool is_sou
 }
 
 static sw_view moved(sw_view view, char *low) {
-    if (view.count)
-        view.data += (uintptr_t)low - view.low, view.high += (uintptr_t)low - view.low,
-            view.low = (uintptr_t)low;
+    if (!view.count) return view;
+    view.data = low + ((uintptr_t)view.data - view.low);
+    view.high += (uintptr_t)low - view.low;
+    view.low = (uintptr_t)low;
     return view;
 }
 

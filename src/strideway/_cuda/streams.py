@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _core
 from .._adapter import dlpack
@@ -14,36 +14,9 @@ from .._adapter.gpu import CudaBackend
 from .._core import StreamState
 from .._errors import ConversionError, refusal
 from .._model.devices import CUDA, LEGACY_STREAM, AnyStream, Device, Stream
-from .._model.views import StridedView
 
 # By device. They are made only for exports during a capture, and are never destroyed.
 _side_streams: dict[int, list[int]] = {}
-
-
-class DeviceStream(NamedTuple):
-    """The handle of a default stream means another stream on each device."""
-
-    number: int
-    stream: AnyStream
-
-    @property
-    def handle(self) -> int:
-        return self.stream.handle if isinstance(self.stream, Stream) else self.stream
-
-
-def is_on_gpu(view: StridedView) -> bool:
-    assert view.base is not None
-    return view.base.__dlpack_device__()[0] == CUDA
-
-
-def stream_of(view: StridedView) -> DeviceStream:
-    """The stream on which it holds its values."""
-    assert view.base is not None
-    return DeviceStream(view.base.__dlpack_device__()[1], _core.stream_of(view.base) or 0)
-
-
-def is_proxy(stream: AnyStream) -> bool:
-    return isinstance(stream, Stream) and stream.is_proxy
 
 
 def find_stream(stream: Any) -> AnyStream:

@@ -91,6 +91,17 @@ class Xla(frameworks.GpuFramework):
         return self.client.import_(x.tensor, self.client, True, unordered=x)
 
 
+class TorchOnTheHost(frameworks.Torch):
+    def full(self, size, value):
+        return self.library.full((size,), float(value))
+
+    def pinned(self, size):
+        return self.library.empty(size)
+
+    def finish(self):
+        """Its work is done at once."""
+
+
 # For a child process of the command, which builds each from its name.
 
 _simulation = contextlib.ExitStack()

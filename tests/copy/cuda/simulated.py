@@ -44,6 +44,7 @@ _SIGNATURES = {
     "replay": (None, c.c_size_t, c.c_size_t),
     "destroy_graph": (None, c.c_size_t),
     "new_context": (c.c_size_t, c.c_int),
+    "use_context": (None, c.c_size_t),
     "run_by_itself": (None, c.c_double),
     "free": (None,),
     "step": (None,),
@@ -100,9 +101,33 @@ class Driver:
 
     @contextlib.contextmanager
     def never_calls(self, *names):
-        before = [self.calls(name) for name in names]
-        yield
-        assert [self.calls(name) for name in names] == before
+        with self.counting(*names) as counts:
+            yield
+        assert not any(counts), dict(zip(names, counts, strict=True))
+
+    @contextlib.contextmanager
+    def counting(self, *names):
+        """Yields a list, which afterwards holds how often each was called."""
+        before, counts = [self.calls(name) for name in names], []
+        yield counts
+        counts += [self.calls(name) - was for name, was in zip(names, before, strict=True)]
+
+    @contextlib.contextmanager
+    def pinning(self, array):
+        self.pin(0, array.ctypes.data, array.ctypes.data + array.nbytes)
+        try:
+            yield array
+        finally:
+            self.pin(0, 0, 0)
+
+    @contextlib.contextmanager
+    def in_another_context(self):
+        """Of the first device, as a green context is."""
+        self.use_context(self.new_context(0))
+        try:
+            yield
+        finally:
+            self.use_context(0)
 
     def settle(self):
         """Runs all work, and waits until every release that was behind it has been made."""
@@ -142,11 +167,11 @@ def contents(address, shape, dtype, strides=None):
 
 def mirrored(library, reference):
     """The same layout on the GPU, at the same distance from an aligned address."""
-    store = reference
-    while store.base is not None:
-        store = store.base
-    lead, start = store.ctypes.data % 256, reference.ctypes.data - store.ctypes.data
-    memory = library.asarray(np.concatenate([np.zeros(lead, "u1"), store])).data.mem
+    reaches = np.int64(reference.strides) * (np.int64(reference.shape) - 1).clip(0)
+    start, size = -int(reaches[reaches < 0].sum()), int(abs(reaches).sum()) + reference.itemsize
+    low = reference.ctypes.data - start
+    lead, store = low % 256, c.string_at(low, size if reference.size else 0)
+    memory = library.asarray(np.frombuffer(bytes(lead) + store, "u1")).data.mem
     pointer = library.cuda.MemoryPointer(memory, lead + start)
     return library.ndarray(reference.shape, reference.dtype, pointer, reference.strides)
 
@@ -272,14 +297,6 @@ def new_library(name):
         def astype(self, dtype, order="C", copy=True):
             return compute(lambda x: x.astype(dtype), self)
 
-        def __bool__(self):
-            return bool(self.get())
-
-        min = functools.partialmethod(lambda self: compute(np.min, self))
-        max = functools.partialmethod(lambda self: compute(np.max, self))
-        all = functools.partialmethod(lambda self: compute(np.all, self))
-        __invert__ = functools.partialmethod(lambda self: compute(np.invert, self))
-
     def asarray(values):
         values = np.array(values)
         result = ndarray(values.shape, values.dtype)
@@ -288,17 +305,11 @@ def new_library(name):
 
     ndarray.__module__ = Device.__module__ = name
     vars(library).update(
-        {
-            each: functools.partial(compute, getattr(np, each))
-            for each in ("isfinite", "isnan", "where", "zeros_like")
-        },
         __version__="14.0.0",
         live=0,
-        copyto=functools.partial(launch, np.copyto),
         ndarray=ndarray,
         empty=ndarray,
         asarray=asarray,
-        stack=lambda arrays: compute(lambda *each: np.stack(each), *arrays),
         cuda=types.SimpleNamespace(
             Device=Device,
             Stream=Stream,
@@ -328,6 +339,13 @@ def library(name):
     return made
 
 
+@functools.cache
+def _load_kernels():
+    """Their self-test waits for the GPU, which would show in whichever test came first."""
+    for device in "cuda:0", "cuda:1":
+        sw.convert(np.zeros(1), "alpha", device=device).get()
+
+
 @contextlib.contextmanager
 def simulation():
     """Afterwards nothing may have broken a rule of the driver's, and nothing may be left."""
@@ -337,13 +355,14 @@ def simulation():
     violations.value = 0
     before = [each.live for each in libraries]
     try:
-        # On a machine with a GPU, the real frameworks must not be asked to help.
+        # On a machine with a GPU, the real frameworks must not be asked for memory.
         with (
-            mock.patch.object(_frameworks, "loaded_helpers", list),
+            mock.patch.object(_frameworks, "loaded_allocators", list),
             mock.patch.object(registry, "added", {}),
         ):
             for each in libraries:
                 sw.register(each.adapter.ADAPTER)
+            _load_kernels()
             yield driver()
     finally:
         driver().fail("")

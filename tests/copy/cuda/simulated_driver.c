@@ -20,7 +20,13 @@
 
 // The tests deal out each device's addresses from the bottom, and cuMemAlloc from the top.
 #define ARENA (8ull << 30)
-enum { DEVICES = 2, MAX_STREAMS = 4096, TESTS_PINNED = 16, MAX_BLOCKS = 256 };
+enum {
+    DEVICES = 2,
+    MAX_STREAMS = 4096,
+    TESTS_PINNED = 16,
+    MAX_BLOCKS = 256,
+    LARGEST_TABLE = 256 << 10
+};
 enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_HANDLE = 400 };
 enum { CAPTURE_UNSUPPORTED = 900, CAPTURE_UNJOINED = 904, CAPTURE_ISOLATION = 905 };
 enum { NOT_FOUND = 500, CAPTURED_EVENT = 907, UNKNOWN = 999 };
@@ -40,8 +46,9 @@ typedef struct Work {
     size_t size;
     Stream *other; // WAIT: until it has done `size` pieces of work
     void (*kernel)(size_t);
-    int value;               // to fill with
-    bool crosses;            // the link
+    int value;    // to fill with
+    bool crosses; // the link
+    double queued_at;
     sw_cu_function function; // LAUNCH: with `size` blocks, and a parameter of its own
     sw_launch *parameter;
     struct Work *next;
@@ -104,7 +111,8 @@ EXPORTED int sim_violations, sim_live_events, sim_ignores_waits, sim_events_are_
 EXPORTED int sim_blocks_have_threads, sim_spoiled_kernel = -1, sim_launches[SW_KERNEL_COUNT];
 EXPORTED uintptr_t sim_last_copied_from;
 EXPORTED size_t sim_pinned_bytes, sim_allocated_bytes, sim_crossed_bytes;
-static double link_speed; // in bytes a second; 0 for no limit
+EXPORTED int sim_link_drops_bytes; // so that a benchmark sees only the host's work and memory
+static double link_speed;          // in bytes a second; 0 for no limit
 static bool runs_by_itself;
 
 static int *count_of(const char *name) {
@@ -215,6 +223,14 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+// When a copy will have crossed. The link keeps its own time, however late this thread wakes.
+static double book_link(const Work *work) {
+    static double free_at;
+    if (!work->crosses || !link_speed) return 0;
+    return free_at =
+               (free_at > work->queued_at ? free_at : work->queued_at) + work->size / link_speed;
+}
+
 // The lock is not held during these three.
 static void sleep_for(double seconds) {
     if (seconds > 0)
@@ -229,9 +245,9 @@ static void run_launch(const Work *work) {
                    sim_blocks_have_threads);
 }
 
-static void run(const Work *work, double speed) {
-    const double due = work->crosses && speed ? now() + work->size / speed : 0;
-    if (work->kind == COPY) memmove(work->to, work->from, work->size);
+static void run(const Work *work, double due) {
+    const bool is_dropped = work->crosses && sim_link_drops_bytes && work->size > LARGEST_TABLE;
+    if (work->kind == COPY && !is_dropped) memmove(work->to, work->from, work->size);
     if (work->kind == FILL) memset(work->to, work->value, work->size);
     if (work->kind == KERNEL) work->kernel(work->size);
     if (work->kind == LAUNCH) run_launch(work);
@@ -256,9 +272,9 @@ static void run_until(Stream *stream, size_t position) {
         if (work->kind == WAIT) {
             run_until(work->other, work->size);
         } else {
-            const double speed = link_speed;
+            const double due = book_link(work);
             pthread_mutex_unlock(&lock);
-            run(work, speed);
+            run(work, due);
             pthread_mutex_lock(&lock);
         }
         stream->first = work->next;
@@ -304,6 +320,11 @@ EXPORTED sw_cu_context sim_new_context(int device) {
     sw_cu_context context = &others[stream_count];
     *context = (struct CUctx_st){device, new_stream(device, false)};
     return context->legacy->context = context;
+}
+
+// Makes it this thread's only context. NULL leaves none.
+EXPORTED void sim_use_context(sw_cu_context context) {
+    context_depth = (context_stack[0] = context) != NULL;
 }
 
 EXPORTED Stream *sim_new_stream(int device, int blocking) {
@@ -733,7 +754,8 @@ static Work copy_work(sw_cu_address to, sw_cu_address from, size_t size) {
                   .to = sim_contents(to),
                   .from = sim_contents(from),
                   .size = size,
-                  .crosses = crosses};
+                  .crosses = crosses,
+                  .queued_at = now()};
 }
 
 // Even pageable memory is read late, as on a system where the GPU can address all of it.

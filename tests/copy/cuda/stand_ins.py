@@ -109,7 +109,10 @@ class XlaArray:
     def __dlpack__(self, *, stream=None, max_version=None):
         if stream == -1:
             raise RuntimeError("CUDA_ERROR_INVALID_HANDLE")
-        simulated.driver().order(0, self.client.compute.ptr, stream)
+        if stream is None:
+            simulated.driver().finish(0, self.client.compute.ptr)
+        else:
+            simulated.driver().order(0, self.client.compute.ptr, stream)
         buffer = self.buffer
         dtype = dtypes.BY_NAME[buffer.dtype.name].number
         layout = buffer.data.ptr, buffer.shape, buffer.strides, dtype
@@ -120,7 +123,7 @@ class XlaArray:
 @contextlib.contextmanager
 def xla():
     """The framework "xla", whose backend is JAX's."""
-    from strideway._frameworks.jax import cuda
+    from strideway._frameworks.jax import cuda, reading
 
     client = Xla()
 
@@ -129,15 +132,6 @@ def xla():
 
         def allocate(self, nbytes, number):
             return client.array(np.zeros(nbytes, "uint8"))
-
-        def can_check(self, dtype):
-            return False
-
-        def copy(self, view, dtype):
-            flat = self.array_over(span := view.span(view.dtype, 16)).buffer
-            start = client.kernels.cuda.MemoryPointer(flat.data.mem, view.address - span.address)
-            picked = client.kernels.ndarray(view.shape, view.dtype.name, start, view.strides)
-            return client.run(XlaArray(client, picked), dtype.name)
 
     class XlaAdapter(Adapter):
         name = title = "xla"
@@ -162,7 +156,11 @@ def xla():
         "importer": lambda: lambda like, *place: _core.Call(client.import_, ..., *place),
         "_marker_program": lambda device: client.marker,
     }
-    with mock.patch.multiple(cuda, **replaced):
+    second_handle = lambda: lambda array: XlaArray(client, array.buffer)  # noqa: E731
+    with (
+        mock.patch.multiple(cuda, **replaced),
+        mock.patch.object(reading, "second_handle", second_handle),
+    ):
         sw.register(XlaAdapter())
         try:
             yield client

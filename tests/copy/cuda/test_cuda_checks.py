@@ -11,9 +11,16 @@ import stand_ins
 
 import strideway as sw
 from strideway._cli import terminal
-from strideway._cli.gpu import report, runner, section
+from strideway._cli.gpu import engine, report, runner, section, timings
 from strideway._cli.gpu.checks import CHECKS
 from strideway._cli.gpu.runner import START, Result
+
+
+@pytest.fixture(autouse=True)
+def _briefly(monkeypatch):
+    monkeypatch.setattr(engine, "SECONDS", 0)
+    monkeypatch.setattr(engine, "LARGE", 300)
+    monkeypatch.setattr(timings, "SIDE", 64)
 
 
 @pytest.fixture(params=["beta", "xla"])
@@ -36,6 +43,35 @@ def test_each_check_passes_and_each_control_shows_its_fault(driver, frameworks, 
         assert verdict == ("fault shown" if check.kind == "control" else "pass"), (group, detail)
         if check.kind == "control":
             assert ("capture was invalidated" if check.spoils_process else "wrong in") in detail
+
+
+@pytest.mark.parametrize(
+    "check",
+    [each for each in CHECKS if each.function.__module__ == timings.__name__],
+    ids=lambda check: check.name,
+)
+def test_each_timing_runs(driver, check):
+    groups = [*check.groups([gpus.Alpha(), gpus.Beta()])]
+    if not groups:
+        pytest.importorskip("torch")
+        groups = [(gpus.TorchOnTheHost(),)]
+    if check.name == "one call":  # the simulated libraries have no from_dlpack for each other
+        pytest.importorskip("torch")
+        groups = [(gpus.TorchOnTheHost(),) * 2]
+    verdict, detail = runner.outcome(check, groups[0])
+    driver.pin(0, 0, 0)
+    assert verdict == "timed" and "times as fast as" in detail, detail
+
+
+@pytest.mark.parametrize("kernel", range(4))
+def test_the_comparison_finds_a_kernel_that_does_nothing(driver, kernel):
+    driver.variable("spoiled_kernel").value = kernel
+    try:
+        with pytest.raises(engine.Wrong):
+            for seed in range(300):
+                engine._compare(seed, gpus.Alpha(), gpus.Alpha())
+    finally:
+        driver.variable("spoiled_kernel").value = -1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Copies that start or end on a GPU, and the plans for them."""
 
 import contextlib
+import ctypes as c
 import types
 
 import numpy as np
@@ -14,7 +15,6 @@ from strideway import _core, _frameworks
 from strideway._adapter.adapter import Adapter
 from strideway._adapter.gpu import PassThrough
 from strideway._convert import registry
-from strideway._copy.cuda import copies
 from strideway._model.dtypes import STANDARD
 from strideway._model.facts import Capabilities, Trait
 from strideway._model.pieces import Piece, end_to_end
@@ -105,37 +105,52 @@ def test_the_targets_allocator_owns_a_copy(driver, alpha, beta):
     assert beta.live == before
 
 
-def test_without_an_able_framework_the_copy_is_refused_by_name(driver, alpha):
+def test_without_an_allocator_the_copy_is_refused_by_name(driver, alpha):
     tensor = sw.view(alpha.asarray(ramp(8))[::4])
-    assert_refused(tensor, "strideway", "no-device-copy", "import torch", copy=True)
+    assert_refused(tensor, "strideway", "no-allocator", "import torch", copy=True)
     with pytest.raises(sw.ConversionError, match="import torch"):
         sw.zeros(2, to="strideway", device="cuda")
     assert sw.convert(tensor, "numpy", device="cpu").tolist() == [1, 5]  # the host needs no help
 
 
-def test_an_upload_is_a_snapshot_of_pinned_memory(driver, beta):
-    pinned = ramp(4)
-    driver.pin(0, pinned.ctypes.data, pinned.ctypes.data + pinned.nbytes)
-    snapshot = sw.convert(pinned, "beta", device="cuda")
-    direct = sw.convert(pinned, "beta", device="cuda", writable=False)
+@pytest.mark.parametrize("options", [{}, {"copy": True}, {"writable": False}], ids=str)
+@pytest.mark.parametrize("size", [4, 1 << 18])
+def test_pinned_memory_may_be_refilled_and_goes_directly_if_it_is_large(
+    driver, beta, options, size
+):
+    with driver.pinning(np.ones(size, "float32")) as pinned:
+        result = sw.convert(pinned, "beta", device="cuda", **options)
+    was_direct = driver.variable("last_copied_from", c.c_size_t).value == pinned.ctypes.data
     pinned[:] = 0
-    driver.pin(0, 0, 0)
-    assert (snapshot.get().tolist(), direct.get().tolist()) == ([1, 2, 3, 4], [0] * 4)
+    assert result.get().all() and was_direct == (size > 4)
 
 
-def test_an_upload_holds_its_source_until_it_is_read(driver, beta):
+def test_an_upload_lets_go_of_its_source_at_once(driver, beta):
     producer = Producer(ramp(4))
     result = sw.convert(producer, "beta", device="cuda")
-    assert producer.deleted == 0 and result.get().tolist() == [1, 2, 3, 4]
-    driver.settle()
-    assert producer.deleted == 1
+    assert producer.deleted == 1 and result.get().tolist() == [1, 2, 3, 4]
     assert_refused(ramp(4), "beta", "device", 'device="cuda"')
+
+
+@pytest.mark.parametrize("index", [np.s_[:], np.s_[::-2]], ids=str)
+def test_booleans_on_a_gpu_are_shared_only_if_they_are_0_or_1(driver, alpha, beta, index):
+    for stored, shares in ([1, 0, 1], True), ([2, 0, 255], False):
+        x = alpha.asarray(np.uint8(stored).view("bool"))[index]
+        result = sw.convert(x, "beta")
+        assert result.get().view("uint8").tolist() == [1, 0, 1][index]
+        assert sw.may_share_memory(x, result) == shares
+    with alpha.cuda.Stream() as stream, beta.cuda.Stream(ptr=stream.ptr):
+        with driver.capturing(stream):  # where no scan can be waited for
+            result = sw.convert(x, "beta")
+        assert result.get().view("uint8").tolist() == [1, 0, 1][index]
+        del result
+        driver.settle()
 
 
 def test_pieces_reach_the_gpu_by_the_targets_allocator(driver, beta):
     chunks = [Piece((), StridedView.of(sw.view(ramp(n)))) for n in (2, 3)]
     column = end_to_end(chunks, (5,), chunks[0].view.dtype)
-    assert codes(sw.explain(column, "beta", device="cuda")) == ["transfer", "chunks", "staging"]
+    assert codes(sw.explain(column, "beta", device="cuda")) == ["transfer", "chunks"]
     assert sw.convert(column, "beta", device="cuda:1", dtype="int8").get().tolist() == [
         1,
         2,
@@ -159,19 +174,12 @@ def test_jaxs_rules_on_a_gpu(alpha, beta):
     from strideway._frameworks.jax.cuda import JaxCuda
 
     x = alpha.asarray(ramp(64))
-    # It helps with no copy, as it must not be given an unaligned or strided source.
-    with with_limits(beta, JaxCuda(None).capabilities(0)), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(beta.adapter.CuPyCuda, "can_copy", lambda *_: False)
-        shared = sw.explain(x[4:], "beta")
-        assert [each.code for each in shared.hazards] == [
-            "source-may-change",
-            "donation-writes-source",
-        ]
+    with with_limits(beta, JaxCuda(None).capabilities(0)):
+        assert [each.code for each in sw.explain(x[4:], "beta").hazards] == ["source-may-change"]
         for source, reason in [
             (x[1:], "alignment"),
             (x[::2], "layout"),
             (x[::-1][3:], "layout"),
-            (sw.convert(x, "strideway", writable=False), "read-only"),
             (alpha.asarray(np.int64([1, -2])), "narrowing"),
         ]:
             assert codes(sw.explain(source, "beta")) == [reason]
@@ -190,8 +198,7 @@ def test_torch_is_given_no_negative_stride_on_a_gpu(alpha, beta):
 
     backend = TorchCuda(_frameworks.load("torch").backend(1))
     assert Trait.REVERSED in backend.capabilities(0).copied_layouts
-    with with_limits(beta, backend.capabilities(0)), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(beta.adapter.CuPyCuda, "can_copy", lambda *_: False)
+    with with_limits(beta, backend.capabilities(0)):
         result = sw.convert(alpha.asarray(ramp(3))[::-1], "beta")
         assert result.strides == (4,) and result.get().tolist() == [3, 2, 1]
 
@@ -219,43 +226,3 @@ def test_other_devices_pass_through_or_are_refused(device_type, monkeypatch):
     assert_refused(plain, "numpy", "device-transfer", device="cpu")
     assert_refused(plain, "numpy", "device")
     assert_refused(plain, "strideway", "device")
-
-
-@pytest.mark.parametrize(
-    ("start", "end", "index", "dtype", "staged"),
-    [
-        ("cpu", "cuda:0", np.s_[:], None, 0),
-        ("cpu", "cuda:0", np.s_[::2], None, 256),
-        ("cpu", "cuda:0", np.s_[:], "float32", 256),
-        ("cuda:0", "cpu", np.s_[:], None, 0),
-        ("cuda:0", "cpu", np.s_[::-1], None, 512),
-        ("cuda:0", "cpu", np.s_[::8], None, 64),
-        ("cuda:0", "cpu", np.s_[::8], "float32", 128),
-        ("cuda:0", "cuda:0", np.s_[::2], None, 0),
-        ("cuda:0", "cuda:0", np.s_[:], "float16", 512 + 128),  # by way of the host
-        ("cuda:0", "cuda:1", np.s_[:], None, 0),
-        ("cuda:0", "cuda:1", np.s_[::2], None, 256),
-    ],
-)
-def test_explain_and_watch_see_every_staging_buffer(
-    alpha, beta, monkeypatch, start, end, index, dtype, staged
-):
-    x = ramp(64, dtype="float64")
-    x = (x if start == "cpu" else alpha.asarray(x))[index]
-    options = {"to": "numpy" if end == "cpu" else "beta", "device": end, "dtype": dtype}
-    written, run_stage = [], copies._Copy._run_stage
-    monkeypatch.setattr(
-        copies._Copy, "_run_stage", lambda *given: written.append(run_stage(*given)) or written[-1]
-    )
-    plan = sw.explain(x, copy=True, **options)
-    with sw.watch() as watched:
-        sw.convert(x, copy=True, **options)
-    assert watched.copied_bytes == sum(each.span().nbytes for each in written)
-    assert watched.copied_bytes == plan.nbytes + staged
-    assert ("staging" in codes(plan)) == ("staging" in str(watched)) == bool(staged)
-    assert not staged or f" {staged} more bytes" in plan.reasons[-1].message
-    if start != end:
-        written.clear()
-        with pytest.raises(sw.CopyRequiredError):
-            sw.convert(x, copy=False, **options)
-        assert not written

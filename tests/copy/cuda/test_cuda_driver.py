@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from simulated import eventually
 
 import strideway as sw
-from strideway import _core
-from strideway._copy import cuda
-from strideway._copy.cuda import streams
+from strideway import _core, _cuda
+from strideway._cuda import streams
 
 from support import in_child, ramp
 from support.dlpack import INCLUDE, Producer, compile_c
@@ -53,19 +53,23 @@ def test_a_missing_or_old_driver_is_a_clear_error(tmp_path):
             _core.use_cuda_driver(str(tmp_path / name))
             with pytest.raises(sw.ConversionError, match=f"CUDA driver failed.*{says}"):
                 sw.view(producer)
-            assert says in cuda.driver_summary() and producer.deleted == producer.exported
+            assert says in _cuda.driver_summary() and producer.deleted == producer.exported
     finally:
         _core.use_cuda_driver(None)
 
 
 def everything(driver, alpha, beta):
-    """Between them these make every call of the driver. Returns what each should have held."""
+    """Between them these make the calls of the driver. Returns what each should have held."""
 
     def during_a_capture(x):
         streams._side_streams.clear()
         with driver.capturing(stream):
             result = sw.convert(Producer(ramp(4), device_type=2, data=x.data.ptr), "beta")
         return result.get()
+
+    def in_another_context():
+        with driver.in_another_context(), alpha.cuda.Stream(ptr=0):
+            return sw.convert(alpha.asarray(ramp(4)), "beta", copy=True).get()
 
     with alpha.cuda.Stream(), beta.cuda.Stream() as stream:
         x = alpha.asarray(ramp(4))
@@ -74,7 +78,10 @@ def everything(driver, alpha, beta):
         yield lambda: sw.convert(x, "beta", device="cuda:1").get()
         yield lambda: sw.convert(ramp(4), "beta", device="cuda").get()
         yield lambda: sw.convert(x, "numpy", device="cpu")
+        yield lambda: sw.convert(x, "beta", dtype="int8").get()
         yield lambda: during_a_capture(x)
+        yield in_another_context
+        yield lambda: sw.convert(np.tile(ramp(4), 1 << 15), "beta", device="cuda").get()[-4:]
         yield lambda: sw.convert(alpha.empty(1, "f"), "beta").fill(1) or sw.synchronize() or ramp(4)
         yield lambda: sw.zeros(4, to="beta").get() + ramp(4)
         yield (
@@ -84,7 +91,11 @@ def everything(driver, alpha, beta):
         )
 
 
-@pytest.mark.parametrize("symbol", SYMBOLS)
+# These are called only once in a process, so the tests in C make them fail.
+ONCE = ("cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuModule")
+
+
+@pytest.mark.parametrize("symbol", [each for each in SYMBOLS if not each.startswith(ONCE)])
 def test_any_call_may_fail(driver, alpha, beta, symbol):
     """The outcome is the right values or an error that names the call, and nothing is left."""
     before, live = driver.calls(symbol), (alpha.live, beta.live)
@@ -123,11 +134,15 @@ def test_the_driver_is_found_by_name_at_first_need_and_exit_is_clean(driver):
         assert not is_open()
         kept = sw.view(Producer(np.ones(3), device_type=2, data=256))
         assert is_open()
-        from strideway._copy.cuda import driver_summary
+        from strideway._cuda import driver_summary
         print(driver_summary())
         if os.fork() == 0:
-            del kept
-            os._exit(0)
+            try:
+                sw.convert(kept, "numpy", device="cpu")
+            except sw.ConversionError as error:
+                del kept
+                os._exit("forked" not in str(error))
+            os._exit(2)
         assert os.wait()[1] == 0
         for _ in range(100):  # releases that are still waiting at exit
             sw.view(Producer(np.ones(3), device_type=2, data=256))

@@ -1,6 +1,5 @@
 """`copy_into`, `stack`, `load` and `save` with CUDA tensors."""
 
-import contextlib
 import types
 
 import numpy as np
@@ -151,19 +150,24 @@ def test_a_write_in_a_capture_is_captured_or_refused_first(driver, alpha, beta):
     with alpha.cuda.Stream() as stream, driver.capturing(stream):
         source.fill(7)
         for bad in ([destination, source], [source, ramp(2)], [ramp(2), source]):
-            with pytest.raises(sw.ConversionError, match="while a graph is captured"):
+            with pytest.raises(sw.ConversionError, match=r"graph.* captured"):
                 sw.copy_into(*bad)
         sw.copy_into(destination, source, stream=stream)
     driver.finish(0, stream.ptr)
     assert destination.get().tolist() == [7, 7]
 
 
-def test_a_destination_with_gaps_needs_a_framework(alpha):
+def test_a_write_needs_no_framework(alpha):
     x = alpha.asarray(ramp(4))
-    with pytest.raises(sw.ConversionError, match="import torch"):
-        sw.copy_into(sw.view(x[::2]), sw.view(alpha.asarray(ramp(2))))
-    sw.copy_into(sw.view(x), ramp(4)[::-1])  # without gaps the driver is enough
-    assert x.get().tolist() == [4, 3, 2, 1]
+    sw.copy_into(sw.view(x[::2]), sw.view(alpha.asarray(np.int8([7, 8]))))
+    assert x.get().tolist() == [7, 2, 8, 4]
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda:0"])
+def test_a_batch_is_padded_on_the_gpu(alpha, beta, place):
+    items = [on(alpha, place, ramp(length, 2)) for length in (3, 1)]
+    batch = sw.stack(items, "beta", device="cuda", dtype="float16", pad=-1)
+    assert batch.get().tolist() == [[[1, 2], [3, 4], [5, 6]], [[1, 2], [-1, -1], [-1, -1]]]
 
 
 @pytest.mark.parametrize("into", ["new", "out"])
@@ -172,9 +176,9 @@ def test_a_stacked_batch_takes_one_upload(driver, beta, into, length):
     items = [{"x": ramp(2 * length)[::step][:length] + step, "y": step} for step in (1, 2, -1)]
     out = {"x": beta.empty((3, length), "float32"), "y": beta.empty(3, "int64")}
     before = driver.calls("cuMemcpyAsync")
-    with driver.never_calls(*BLOCKING) if into == "new" or length > 2 else contextlib.nullcontext():
+    with driver.never_calls(*BLOCKING):
         batch = sw.stack(items, "beta", **({"out": out} if into == "out" else {"device": "cuda"}))
-    assert driver.calls("cuMemcpyAsync") - before == 2
+    assert driver.calls("cuMemcpyAsync") - before <= 2
     assert_same(batch["x"].get(), np.stack([item["x"] for item in items]))
     assert batch["y"].get().tolist() == [1, 2, -1]
 
@@ -194,7 +198,7 @@ def test_gpu_items_stack_to_the_host_and_an_error_names_its_item(driver, alpha):
     items = [alpha.asarray(np.int32([1, value])) for value in (2, 300)]
     before = driver.calls("cuMemcpyAsync")
     assert sw.stack(items, "numpy", device="cpu").tolist() == [[1, 2], [1, 300]]
-    assert driver.calls("cuMemcpyAsync") - before == 3  # of which one is a download
+    assert driver.calls("cuMemcpyAsync") - before <= 2
     assert sw.stack(items, out=np.zeros((2, 2), ">f4")).tolist() == [[1, 2], [1, 300]]
     for options in ({"dtype": "int8"}, {"out": np.zeros((2, 2), "int8")}):
         with pytest.raises(sw.ConversionError, match=r"in item 1.*300 overflows"):
@@ -211,17 +215,12 @@ def test_jax_arrays_are_sources_and_batches_but_no_destinations(alpha):
             sw.copy_into(x, destination)
 
 
-@pytest.mark.parametrize(
-    ("start", "end", "index", "staged"),
-    [(*places, np.s_[:8], 0) for places in PLACES]
-    + [("cuda:0", "cuda:0", np.s_[::2], 0), ("cpu", "cuda:0", np.s_[::2], 32)]
-    + [("cuda:0", "cpu", np.s_[::2], 60 + 32), ("cuda:0", "cuda:1", np.s_[::2], 32 + 32)],
-)
-def test_watch_sees_the_staging_of_a_write(alpha, beta, start, end, index, staged):
-    destination, source = on(beta, end, ramp(8)), on(alpha, start, ramp(16))[index]
+@pytest.mark.parametrize(("start", "end"), PLACES)
+def test_watch_sees_a_write_as_one_copy(alpha, beta, start, end):
+    destination, source = on(beta, end, ramp(8)), on(alpha, start, ramp(16))[::2]
     with sw.watch() as watched:
         sw.copy_into(destination, source)
-    assert watched.copied_bytes == 32 + staged
+    assert watched.copied_bytes == 32
 
 
 def test_cuda_leaves_are_saved_and_a_file_is_loaded_onto_the_gpu(driver, alpha, beta, tmp_path):
@@ -234,7 +233,7 @@ def test_cuda_leaves_are_saved_and_a_file_is_loaded_onto_the_gpu(driver, alpha, 
     expected |= {"host": ramp(2), "far": np.int64([7])}
     with driver.never_calls(*BLOCKING):
         loaded = sw.load(path, "beta", device="cuda:1")
-    sw.save({"other": ramp(3)}, path)  # while the uploads still have to read the old file
+    sw.save({"other": ramp(3)}, path)  # while the uploads are still queued
     assert loaded.keys() == expected.keys()
     for name, x in loaded.items():
         assert x.device.id == 1

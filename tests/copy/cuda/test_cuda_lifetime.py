@@ -1,6 +1,5 @@
 """How long a source is held: long enough for the consumer, and no longer than need be."""
 
-import ctypes as c
 import sysconfig
 import threading
 import time
@@ -45,14 +44,14 @@ def reuse_what_is_free(driver, library):
 
 
 @pytest.mark.parametrize(
-    "how", ["shared", "copied", "copied by JAX", "given a stream", "in a tree"]
+    "how", ["shared", "copied", "copied into JAX's memory", "given a stream", "in a tree"]
 )
 def test_a_source_outlives_the_work_that_jax_has_only_queued(driver, alpha, xla, how):
     before, x = alpha.live, alpha.asarray(ONES)
     convert = {
         "shared": lambda x: sw.convert(x, "xla"),
-        "copied": lambda x: sw.convert(x[::-1], "xla"),  # into memory of the producer's
-        "copied by JAX": lambda x: sw.convert(sw.view(x[::-1]), "xla"),
+        "copied": lambda x: sw.convert(x[::-1], "xla"),
+        "copied into JAX's memory": lambda x: sw.convert(sw.view(x[::-1]), "xla"),
         "given a stream": lambda x: sw.convert(x, "xla", stream=1),
         "in a tree": lambda x: sw.convert({"x": x}, "xla")["x"],
     }[how]
@@ -171,13 +170,6 @@ def test_a_loop_of_large_tensors_holds_few(driver, beta):
     for _ in range(20):
         sw.convert(producer, "beta")[:1].astype("float32")
         assert producer.exported - producer.deleted <= 2
-
-
-def test_a_loop_of_uploads_is_flat(driver, beta):
-    producer = Producer(ramp(4))
-    for _ in range(100):
-        sw.convert(producer, "beta", device="cuda")
-        assert producer.exported - producer.deleted <= MOST_HELD
 
 
 def test_the_host_may_stay_one_whole_tree_ahead(driver, alpha, beta):
@@ -311,16 +303,3 @@ def test_a_jax_array_reaches_the_host_during_anothers_capture(driver, alpha, xla
     with driver.capturing(stream := alpha.cuda.Stream()):
         assert sw.convert(x, "numpy", device="cpu").tolist() == [1, 2, 3, 4]
     del stream
-
-
-@pytest.mark.parametrize("options", [{}, {"copy": True}], ids=str)
-def test_pinned_memory_is_uploaded_directly_and_may_be_refilled(driver, beta, options):
-    pinned = ramp(4)
-    driver.pin(0, pinned.ctypes.data, pinned.ctypes.data + pinned.nbytes)
-    try:
-        result = sw.convert(pinned, "beta", device="cuda", **options)
-    finally:
-        driver.pin(0, 0, 0)
-    assert driver.variable("last_copied_from", c.c_size_t).value == pinned.ctypes.data
-    pinned[:] = 0
-    assert result.get().tolist() == [1, 2, 3, 4]

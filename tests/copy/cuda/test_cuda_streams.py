@@ -349,7 +349,7 @@ def test_a_copy_is_captured_with_the_graph(driver, alpha, beta):
     driver.settle()
     with stream, driver.capturing(stream):
         x.fill(9)
-        # Only the producer is on the capturing stream, so it has to be the one that copies.
+        # Only the producer is on the capturing stream, so it has to be the one that allocates.
         copies = [sw.convert(x[::step], "beta", copy=True) for step in (1, 2)]
     driver.finish(0, stream.ptr)
     assert [each.get().tolist() for each in copies] == [[9] * 4, [9] * 2]
@@ -394,6 +394,23 @@ def test_each_device_gets_its_own_context(driver, alpha, beta):
     assert_refused(x, "beta", "target-device", "no cuda:2 among the 2", device="cuda:2")
 
 
+@pytest.mark.parametrize("options", [{}, {"copy": True}, {"device": "cuda:1"}], ids=str)
+@pytest.mark.parametrize("on_a_side_stream", [False, True])
+def test_a_producer_in_another_context_is_waited_for(
+    driver, alpha, beta, options, on_a_side_stream
+):
+    x = alpha.asarray(np.zeros(4, "float32"))
+    driver.settle()
+    with (
+        driver.in_another_context(),
+        beta.cuda.Stream() if on_a_side_stream else contextlib.nullcontext(),
+    ):
+        x.fill(5)
+        assert sw.convert(x, "beta", **options).get().tolist() == [5] * 4
+        x.fill(6)
+        assert sw.convert(x, "numpy", device="cpu").tolist() == [6] * 4
+
+
 def test_many_threads_at_once(driver, alpha, beta):
     x, failures = alpha.asarray(ramp(4)), []
     driver.settle()
@@ -412,7 +429,7 @@ def test_many_threads_at_once(driver, alpha, beta):
 
 @pytest.mark.parametrize(
     ("start", "end", "expected"),
-    [("alpha", "xla", []), ("xla", "strideway", []), ("alpha", "strideway", [])]
+    [("alpha", "xla", ["_hold"]), ("xla", "strideway", []), ("alpha", "strideway", [])]
     + [(start, "beta", ["_wrap"]) for start in ("alpha", "xla")],
 )
 def test_a_repeated_conversion_runs_next_to_none_of_our_python(alpha, beta, start, end, expected):
@@ -425,10 +442,10 @@ def test_a_repeated_conversion_runs_next_to_none_of_our_python(alpha, beta, star
 
     with stand_ins.xla() as xla, alpha.cuda.Stream(), beta.cuda.Stream():
         x = (xla.array if start == "xla" else alpha.asarray)(ramp(4))
-        results = [sw.convert(x, end)]
+        results = [sw.convert(x, end, copy=False)]
         sys.setprofile(note)
         try:
-            results.append(sw.convert(x, end))
+            results.append(sw.convert(x, end, copy=False))
         finally:
             sys.setprofile(None)
         assert called == expected

@@ -1,6 +1,6 @@
 """CuPy's real arrays over the simulated driver.
 
-Its kernels, streams and memory pool need NVIDIA's runtime, so those are the simulated library's.
+Its streams and memory pool need NVIDIA's runtime, so those are the simulated library's.
 """
 
 import weakref
@@ -28,7 +28,6 @@ def _runtime_is_simulated(beta, monkeypatch):
     backend = beta.adapter.CuPyCuda()
     allocate = lambda _, nbytes, number: real(backend.allocate(nbytes, number))  # noqa: E731
     monkeypatch.setattr("strideway._frameworks.cupy.CuPyCuda.allocate", allocate)
-    monkeypatch.setattr("strideway._frameworks.cupy.CuPyCuda.can_copy", lambda *_: False)
 
 
 def real(x):

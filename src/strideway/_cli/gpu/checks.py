@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 from typing import Any, Literal, NamedTuple
 
-from . import races, timings, values, wrap
+from . import engine, races, timings, values, wrap
 from .frameworks import GpuFramework
 
 _RUNS = 3  # of a race. The first may be spoilt by loading kernels, which waits for the GPU.
@@ -32,8 +32,7 @@ class Check(NamedTuple):
         if self.kind == "timing":
             return "timed", self.function(*frameworks)
         if self.kind == "values":
-            self.function(*frameworks)
-            return "pass", ""
+            return "pass", self.function(*frameworks) or ""
         is_guarded = self.kind == "race"
         wrong = sum(not self.function(*frameworks, is_guarded) for _ in range(_RUNS))
         detail = f"wrong in {wrong} of {_RUNS} runs" if wrong else ""
@@ -46,6 +45,10 @@ def _race(function: Callable[..., bool], applies: Callable[..., bool]) -> list[C
     return [Check(function, "race", applies), Check(function, "control", applies)]
 
 
+def _beside_torch(function: Callable[..., str]) -> Check:
+    return Check(function, "timing", lambda each: each.name == "torch", frameworks=1)
+
+
 CHECKS = [
     Check(values.memory_is_shared, "values"),
     *_race(races.source_outlives_queued_work, lambda producer, consumer: True),
@@ -54,8 +57,12 @@ CHECKS = [
     *_race(races.donation_after_synchronize, lambda producer, _: not producer.is_mutable),
     Check(values.loop_is_flat, "values"),
     *_race(races.later_write_misses_a_copy, lambda producer, _: producer.is_mutable),
-    *_race(races.pinned_source_may_be_refilled, lambda producer, _: producer.is_mutable),
+    Check(values.pinned_source_may_be_refilled, "values", lambda producer, _: producer.is_mutable),
     Check(races.conversion_in_a_capture, "race", lambda _, consumer: consumer.is_mutable),
+    Check(engine.kernels_agree_with_the_host, "values", frameworks=1),
+    Check(engine.uploads_agree_with_the_host, "values", frameworks=1),
+    Check(engine.downloads_agree_with_the_host, "values", frameworks=1),
+    Check(engine.large_transfers_keep_their_values, "values", frameworks=1),
     Check(timings.one_call, "timing"),
     Check(values.views_keep_their_values, "values"),
     Check(values.cast_is_checked, "values"),
@@ -70,8 +77,16 @@ CHECKS = [
     Check(wrap.wrapped_call_sees_new_weights, "values", wrap.is_under_jit),
     Check(wrap.dropout_has_one_mask, "values", wrap.is_torch_under_jit),
     Check(wrap.gradient_of_a_layer, "timing", wrap.is_torch_under_jit),
+    _beside_torch(timings.transpose),
+    _beside_torch(timings.channels_first),
+    _beside_torch(timings.checked_cast),
+    _beside_torch(timings.transposed_weights),
+    _beside_torch(timings.share_of_the_link),
     Check(timings.pageable_upload, "timing", frameworks=1),
     Check(timings.pinned_upload, "timing", lambda each: each.is_mutable, frameworks=1),
+    Check(timings.small_uploads, "timing", frameworks=1),
+    Check(timings.stacked_upload, "timing", frameworks=1),
+    Check(timings.load, "timing", frameworks=1),
     Check(timings.download, "timing", frameworks=1),
     Check(
         races.conversion_in_a_capture,

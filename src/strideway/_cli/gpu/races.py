@@ -101,7 +101,7 @@ def donation_after_synchronize(
     state = _finished(producer, value := next(_fresh_values))
     with consumer.side_stream():
         consumer.delay()
-        copy = consumer.clone(sw.convert(state, consumer.name))
+        copy = consumer.clone(sw.convert(state, consumer.name, copy=False))
         if guarded:
             sw.synchronize()
         return producer.donate(state) and bool((consumer.get(copy) == value).all())
@@ -119,18 +119,3 @@ def conversion_in_a_capture(producer: GpuFramework, consumer: GpuFramework, guar
 
     out = consumer.captured(work)
     return bool((consumer.get(out) == value).all())
-
-
-def pinned_source_may_be_refilled(
-    producer: GpuFramework, consumer: GpuFramework, guarded: bool
-) -> bool:
-    pinned = sw.convert(producer.pinned(SIZE), "numpy")
-    pinned[:] = value = next(_fresh_values)
-    with consumer.side_stream():
-        consumer.delay()
-        # writable=False promises to leave the source alone, so then nothing waits.
-        result = sw.convert(
-            pinned, consumer.name, device="cuda", writable=None if guarded else False
-        )
-        pinned[:] = 0
-        return bool((consumer.get(result) == value).all())

@@ -32,8 +32,8 @@ def _expect(framework: GpuFramework, x: Any, expected: NDArray[Any], what: str) 
 def memory_is_shared(producer: GpuFramework, consumer: GpuFramework) -> None:
     for dtype in ("float32", "int32", "uint8", "float16", "bool"):
         source = producer.array(values := _ramp(3, 1, 8, dtype=dtype))
-        plan: Any = sw.explain(source, consumer.name)
-        result = sw.convert(source, consumer.name)
+        plan: Any = sw.explain(source, consumer.name, writable=False)
+        result = sw.convert(source, consumer.name, writable=False)
         is_repacked = [reason.code for reason in plan.reasons] == ["target-repacks"]
         if not is_repacked and consumer.address(result) != producer.address(source):
             raise Wrong(f"{dtype} was copied")
@@ -122,6 +122,17 @@ def to_the_gpu_and_back(framework: GpuFramework) -> None:
     framework.full(SIZE, 1)  # leaves a dirty block
     zeros = sw.zeros(SIZE, to=framework.name, device="cuda")
     _expect(framework, zeros, np.zeros(SIZE, "float32"), "sw.zeros")
+
+
+def pinned_source_may_be_refilled(producer: GpuFramework, consumer: GpuFramework) -> None:
+    for size in SIZE, 256 * SIZE:  # through the ring, and directly
+        pinned = sw.convert(producer.pinned(size), "numpy")
+        pinned[:] = _ramp(size)
+        with consumer.side_stream():
+            consumer.delay()
+            result = sw.convert(pinned, consumer.name, device="cuda")
+            pinned[:] = 0
+            _expect(consumer, result, _ramp(size), "an upload")
 
 
 def lazy_negation_is_applied(torch: GpuFramework, consumer: GpuFramework) -> None:
