@@ -87,6 +87,14 @@ def jax_in_torch(rounds):
     return measure("JAX in PyTorch, 16 elements", contenders, rounds)["from_dlpack"] >= 2
 
 
+def steps_of(bridges, stage, x):
+    """With the value, so that none can drop its forward pass."""
+    steps = {
+        name: stage(jax.value_and_grad(lambda x, f=f: f(x).sum())) for name, f in bridges.items()
+    }
+    return {name: lambda f=f: f(x)[1].block_until_ready() for name, f in steps.items()}
+
+
 def torch_in_jax(rounds):
     x, ratios = jnp.linspace(0, 1, 16), {}
     bridges = {
@@ -95,13 +103,17 @@ def torch_in_jax(rounds):
         "JAX alone": function(jnp),
     }
     for title, stage in (("under jit", jax.jit), ("eager", lambda f: f)):
-        # With the value, so that neither can drop its forward pass.
-        steps = {
-            name: stage(jax.value_and_grad(lambda x, f=f: f(x).sum()))
-            for name, f in bridges.items()
-        }
-        contenders = {name: lambda f=f: f(x)[1].block_until_ready() for name, f in steps.items()}
+        contenders = steps_of(bridges, stage, x)
         ratios[title] = measure(f"PyTorch in JAX, 16 elements, {title}", contenders, rounds)
+    # A program with state waits for its calls, and so JAX starts it from Python. It has no target.
+    module = torch.nn.Tanh()
+    bridges = {
+        "strideway": sw.wrap(module, inner="torch"),
+        "pure_callback": by_pure_callback(module),
+    }
+    measure(
+        "A PyTorch module in JAX, 16 elements, under jit", steps_of(bridges, jax.jit, x), rounds
+    )
     return ratios["under jit"]["pure_callback"] >= 2  # outside jit, most of the time is JAX's own
 
 

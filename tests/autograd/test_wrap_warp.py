@@ -494,11 +494,11 @@ def test_native_code_reads_only_zeros_from_a_kernel_that_was_skipped(is_new):
 
 @needs("jax")
 def test_without_its_patches_the_bridge_refuses(monkeypatch):
-    from strideway._autograd.inner import warp, warp_patches
+    from strideway._autograd.inner import warp
 
     f = sw.wrap(wp.clone, inner="warp", outer="jax")
     close(jax.jit(f)(X), X)
-    monkeypatch.setattr(wp.array, "grad", wp.array.grad.getter(warp_patches.own_grad))
+    monkeypatch.setattr(wp.array, "grad", wp.array.grad.getter(lambda array: array._grad))
     warp._check_patches.cache_clear()
     with pytest.raises(NotImplementedError, match="cannot attach gradients"):
         jax.grad(lambda x: f(x).sum())(X)

@@ -262,10 +262,14 @@ def _describe(leaf: Constant | Placeholder | None) -> str:
 class Op:
     """A call, transformed by some steps."""
 
-    __slots__ = ("__weakref__", "call", "steps")
+    __slots__ = ("__weakref__", "call", "steps", "unread")
 
-    def __init__(self, call: Call, steps: Steps = ()) -> None:
+    def __init__(self, call: Call, steps: Steps = (), unread: Sequence[Spec] = ()) -> None:
         self.call, self.steps = call, steps
+        self.unread = unread  # stand for the first inputs, where a callback is not given those
+
+    def run_in_callback(self, sources: Sequence[Any], kept: list[Graph]) -> list[Any]:
+        return self.call.inner.run(self, [*self.unread, *sources], kept, in_callback=True)
 
     def __repr__(self) -> str:
         return ".".join([self.call.inner.name, *[type(step).__name__ for step in self.steps]])

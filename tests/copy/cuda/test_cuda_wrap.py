@@ -13,6 +13,7 @@ from simulated import BLOCKING
 
 import strideway as sw
 from strideway import _core
+from strideway._autograd.calls import Op
 from strideway._autograd.inner.looping import Looping
 from strideway._autograd.outer import xla_buffers
 from strideway._autograd.specs import Spec
@@ -55,7 +56,7 @@ def program(driver):
     stream = xla.cuda.Stream()
 
     def run(fn, inputs, like, steps=(), expecting=None):
-        op = SimpleNamespace(call=SimpleNamespace(inner=Inner(fn)), steps=steps)
+        op = Op(SimpleNamespace(inner=Inner(fn)), steps)
         with stream:
             arrays = [xla.asarray(x) for x in inputs]
             outputs = [xla.asarray(np.zeros_like(x)) for x in like]

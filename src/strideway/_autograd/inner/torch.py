@@ -66,9 +66,13 @@ class Torch(Inner):
     def _evaluate(self, op: Op, sources: Sequence[Any], kept: list[Graph]) -> list[Any]:
         step, around = last_derivative(op.steps)
         # For reading only, and only during this run.
-        tensors = sources[:-1] if step else sources
-        inputs = [x if type(x) is torch.Tensor else _borrowed(x) for x in tensors]
-        inputs += [on_host(sources[-1])] if step else []
+        inputs = list(sources)
+        first = step.arity if step and not around else 0  # the graph has the function's inputs
+        for index in range(first, len(inputs) - bool(step)):
+            if type(inputs[index]) is not torch.Tensor:
+                inputs[index] = convert(inputs[index], "torch", writable=False)
+        if step:
+            inputs[-1] = on_host(inputs[-1])
 
         # Every input gets an axis for each batch, of size 1 where the rows share it.
         sizes: tuple[int, ...] = ()
@@ -107,10 +111,6 @@ class Torch(Inner):
         for record, shape, varied in reversed(records):
             outputs.append(TorchGraph(shape, varied, results).tokens(record, kept))
         return outputs
-
-
-def _borrowed(source: Any) -> Any:
-    return convert(source, "torch", writable=False)
 
 
 INNER = Torch

@@ -21,7 +21,6 @@ from ..._errors import ConversionError
 from ..._model.dtypes import BY_NAME
 from ..errors import unsupported
 from ..specs import spec_of
-from .warp_patches import own_grad
 
 size_of = lru_cache(maxsize=256)(wp.types.type_size_in_bytes)
 
@@ -92,19 +91,20 @@ class Adjoints:
         """None for an adjoint, and for an array without elements."""
         return self.by_array.get(id(array)) or self.meet(array)
 
-    def allocate(self, array: Any) -> bool:
-        """Gives a new host array the gradient that it asked for, or leaves that to Warp."""
-        floats = array.deleter and array.is_contiguous and _floats_in(array.dtype)
-        if not (floats and array.ptr and array.device.is_cpu) or id(array) in self.by_array:
-            return own_grad(array) is not None
+    def allocate(self, array: Any) -> Memory | None:
+        """Gives a host array that nothing overlaps a gradient, in less time than Warp would."""
+        floats = array.is_contiguous and _floats_in(array.dtype)
+        if not (floats and array.size and array.device.is_cpu) or id(array) in self.by_array:
+            return None
         values = allocate(array.shape + floats[0], floats[1], 64)
-        memset(values.ptr, 0, values.nbytes)
-        array.grad = gradient = convert(values, "warp", dtype=array.dtype)
-        memory = self._new_memory(array.ptr, array.ptr + values.nbytes)
+        memset(address := values.ptr, 0, size := values.nbytes)
+        gradient = convert(values, "warp", dtype=array.dtype)
+        array._grad, array._requires_grad, array.ctype = gradient, True, None
+        memory = self._new_memory(array.ptr, array.ptr + size)
         memory.arrays.append(array)
-        self._set_adjoint(memory, gradient, values.ptr - array.ptr)
+        self._set_adjoint(memory, gradient, address - array.ptr)
         self.by_array[id(array)], self.by_array[id(gradient)] = memory, None
-        return True
+        return memory
 
     def _new_memory(self, start: int, end: int) -> Memory:
         self.memories.append(memory := Memory(start, end, self.escapes))
@@ -140,7 +140,7 @@ class Adjoints:
         return memory
 
     def _give_adjoint(self, array: Any, memory: Memory) -> None:
-        gradient = own = own_grad(array)
+        gradient = own = array._grad
         if memory.adjoint is None:
             if own is not None:  # a buffer that is used on every call still has the last gradient
                 self.by_array[id(own)] = None

@@ -38,8 +38,9 @@ class WarpGraph(Graph):
         adjoints = self._tape.adjoints
         try:
             with watched(self._tape, adjoints):
-                for memory in filter(None, map(adjoints.memory_of, inputs)):
-                    memory.is_input = True
+                for index in range(len(inputs)):  # a name for the array would count as a holder
+                    if memory := adjoints.allocate(inputs[index]) or adjoints.meet(inputs[index]):
+                        memory.is_input = True
                 with self._tape:
                     self.results = invoke(inputs)
                 self._outputs = list(map(adjoints.memory_of, self.results))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
 
@@ -36,7 +36,7 @@ class _Current(threading.local):
 
 
 current = _Current()
-own_grad = wp.array.grad.fget
+_watches: list[None] = []  # of all threads, which is quicker to ask than `current`
 
 
 @contextmanager
@@ -44,26 +44,28 @@ def watched(watcher: object, adjoints: object = None, more: Events | None = None
     """The watcher's method for an event gets the standard function, and then its arguments."""
     _patch_for_good()
     before = current.watcher, current.adjoints
-    with ExitStack() as undo:
-        for owner, name, original in _patch(more) if more else ():
-            undo.callback(setattr, owner, name, original)
-        try:
-            current.watcher, current.adjoints = watcher, adjoints
-            yield
-        finally:
-            current.watcher, current.adjoints = before
+    originals = list(_patch(more)) if more else ()
+    _watches.append(None)
+    try:
+        current.watcher, current.adjoints = watcher, adjoints
+        yield
+    finally:
+        current.watcher, current.adjoints = before
+        _watches.pop()
+        for owner, name, original in originals:
+            setattr(owner, name, original)
 
 
 def _grad(array: Any) -> Any:
-    if (adjoints := current.adjoints) is not None and id(array) not in adjoints.by_array:
+    if _watches and (adjoints := current.adjoints) and id(array) not in adjoints.by_array:
         adjoints.meet(array)
-    return own_grad(array)
+    return array._grad
 
 
 def _patched(standard: Any, event: str) -> Callable[..., Any]:
     @wraps(standard)
     def patched(*args: Any, **kwargs: Any) -> Any:
-        if handler := getattr(current.watcher, event, None):
+        if _watches and (handler := getattr(current.watcher, event, None)):
             return handler(standard, *args, **kwargs)
         return standard(*args, **kwargs)
 

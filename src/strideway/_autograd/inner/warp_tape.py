@@ -68,9 +68,13 @@ class Tape(wp.Tape):  # type: ignore[misc]
         self._objects: list[Any] = []
         self._thread = threading.get_ident()
 
+    def get_adjoint(self, x: Any) -> Any:
+        """Warp's own also lists the gradient for `zero`, which takes a tenth of a launch."""
+        return x._grad if type(x) is wp.array else super().get_adjoint(x)
+
     def on_new_grad(self, allocate: Callable[[Any], None], array: Any) -> None:
         """Ours take less time to make, which pays for the rest of the watching."""
-        if not self.adjoints.allocate(array):
+        if not (array.deleter and self.adjoints.allocate(array)):
             allocate(array)
 
     def on_fill(self, fill: Callable[..., None], array: Any, *args: Any, **kwargs: Any) -> None:
@@ -122,7 +126,8 @@ class Tape(wp.Tape):  # type: ignore[misc]
         self._note_reads(values)
         known = self.adjoints.by_array
         for access in accesses(kernel).found:
-            if not (memory := known.get(id(access.array_among(values)))):
+            x = values[access.place] if len(access.name) == 1 else access.array_among(values)
+            if not (memory := known.get(id(x))):
                 continue
             if not access.writes:
                 memory.may_be_written |= access.is_opaque
@@ -151,8 +156,11 @@ class Tape(wp.Tape):  # type: ignore[misc]
         super().record_func(backward, arrays)
 
     def _note_reads(self, values: Sequence[Any]) -> None:
+        known = self.adjoints.by_array
         for x in values:
-            if isinstance(x, wp.array):
+            if memory := known.get(id(x)):
+                memory.is_read = True
+            elif isinstance(x, wp.array):
                 if memory := self.adjoints.memory_of(x):
                     memory.is_read = True
             elif isinstance(x, wp.indexedarray):

@@ -15,7 +15,8 @@ from jax.interpreters import mlir
 from .. import clones
 from ..calls import Op
 from ..graphs import Graph
-from ..steps import Record, last_derivative
+from ..specs import spec_of
+from ..steps import Derivative, Record, last_derivative
 from ..views import on_host
 from . import xla_buffers
 from .jax_programs import Program, WrappedCall
@@ -69,6 +70,11 @@ def lower(context: Any, *operands: Any, op: Op) -> Any:
     program = Program.holding(op, context.module_context, is_made_once=is_in_main)
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in context.avals_out]
     token = context.tokens_in.get(_ORDERED) if _ORDERED in effects_of(op) else None
+    if len(op.steps) == 1 and isinstance(step := op.steps[0], Derivative) and step.record:
+        # The graph has the function's inputs, which may be all of a model's weights.
+        op = Op(op.call, op.steps, [spec_of(x) for x in context.avals_in[: step.arity]])
+        context = context.replace(avals_in=context.avals_in[step.arity :])
+        operands = operands[step.arity :]
     route = _with_buffers if lends_buffers(op, context.module_context) else _through_host
     results, token = route(context, operands, token, program, op, shapes)
     if token is not None:
@@ -114,7 +120,7 @@ def _through_host(
     context: Any, operands: Any, token: Any, program: Program, op: Op, shapes: list[Any]
 ) -> Any:
     def run(inputs: Sequence[Any], kept: list[Graph]) -> list[Any]:
-        results = op.call.inner.run(op, [np.asarray(x) for x in inputs], kept, in_callback=True)
+        results = op.run_in_callback([np.asarray(x) for x in inputs], kept)
         pairs = zip(results, shapes, strict=True)
         arrays = [on_host(x, like.dtype, copy=True).reshape(like.shape) for x, like in pairs]
         clones.record(clones.CALLBACK, sum(x.nbytes for x in arrays))

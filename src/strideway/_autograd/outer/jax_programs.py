@@ -99,8 +99,10 @@ class Program:
             try:
                 return work(kept)
             finally:
+                for graph in tuple(self._waiting):
+                    if graph.is_used:
+                        self._waiting.discard(graph)
                 self._waiting.update(kept)
-                self._waiting.difference_update([x for x in tuple(self._waiting) if x.is_used])
         if (run := self._run) is None:
             message = f"Strideway cannot follow the compiled programs of JAX {jax.__version__}"
             raise unsupported(message, "upgrade Strideway, or use an earlier version of JAX")

@@ -10,14 +10,13 @@ import numpy as np
 from ... import _core
 from ..._convert.options import find_target
 from ..._cuda.streams import find_current_stream
-from ..._fill import copy_into
 from ..._model.devices import CUDA, AnyStream
 from ..._model.dtypes import BY_NAME
 from ..._model.views import StridedView
 from .. import clones
 from ..calls import Op
 from ..graphs import Graph
-from ..views import on_host, reshaped
+from ..views import reshaped
 
 _BYTE = BY_NAME["uint8"].number
 
@@ -28,12 +27,20 @@ def run(op: Op, xla: Any, inputs: Sequence[Any], outputs: Sequence[Any], kept: l
     if kind == CUDA:
         _run_on_gpu(op, number, xla.stream, inputs, outputs, kept)
         return
-    results = op.call.inner.run(op, [np.asarray(x) for x in inputs], kept, in_callback=True)
-    for buffer, result in zip(outputs, results, strict=True):
-        output = np.asarray(buffer)
-        values = on_host(result, output.dtype)
-        output[...] = values if values.shape == output.shape else values.reshape(output.shape)
-        clones.record(clones.CALLBACK, output.nbytes)
+    results = op.run_in_callback([np.asarray(x) for x in inputs], kept)
+    _write([_core.read_raw(np.asarray(x)) for x in outputs], results, None)
+
+
+def _write(destinations: list[_core.Tensor], results: list[Any], stream: AnyStream | None) -> None:
+    writes = []
+    for destination, result in zip(destinations, results, strict=True):
+        if (source := _core.read_raw(result)).shape != destination.shape:
+            source = reshaped(result, destination.shape)
+        writes.append((destination, source, 0))
+        clones.record(clones.CALLBACK, destination.nbytes)
+    fill = _core.Fill(writes, None, stream)
+    fill.check()  # of a 64-bit result that is narrowed
+    fill.run()
 
 
 def borrowed(buffer: Any, stream: AnyStream) -> _core.Tensor:
@@ -62,9 +69,6 @@ def _run_on_gpu(
 
     order(xla, stream)
     try:
-        results = op.call.inner.run(op, sources, kept, in_callback=True)
-        pairs = zip(results, destinations, strict=True)
-        copy_into(destinations, [reshaped(x, like.shape) for x, like in pairs], stream=stream)
-        clones.record(clones.CALLBACK, sum(x.nbytes for x in destinations))
+        _write(destinations, op.run_in_callback(sources, kept), stream)
     finally:  # XLA reuses the inputs' memory even after a failure
         order(stream, xla)
