@@ -45,7 +45,11 @@ static uint64_t hash_of(const int64_t *words, int length) {
 }
 
 void ties_init(Ties *ties) {
-    *ties = (Ties){.buckets = ties->first_buckets, .bucket_count = FIRST_BUCKETS};
+    memset(ties, 0, offsetof(Ties, first_entries));
+    ties->buckets = ties->first_buckets;
+    ties->bucket_count = FIRST_BUCKETS;
+    ties->arena.next = (char *)ties->first_entries;
+    ties->arena.end = ties->arena.next + sizeof ties->first_entries;
 }
 
 static void let_go(Seen *tie) {
@@ -60,10 +64,9 @@ void ties_clear(Ties *ties) {
         Py_XDECREF(tie->holder);
         Py_XDECREF(tie->result);
         Py_XDECREF(tie->device);
-        PyMem_Free(tie);
     }
+    arena_clear(&ties->arena);
     if (ties->buckets != ties->first_buckets) PyMem_Free(ties->buckets);
-    ties_init(ties);
 }
 
 static void add_to_bucket(Ties *ties, Seen *tie) {
@@ -116,7 +119,7 @@ PyObject **ties_result_for(Ties *ties, const Conversion *conversion, PyObject *x
         link = &tie->next_in_bucket;
     }
 
-    if (!make_room(ties) || !(tie = PyMem_Malloc(sizeof *tie + size))) {
+    if (!make_room(ties) || !(tie = arena_take(&ties->arena, sizeof *tie + size))) {
         PyErr_NoMemory();
         return NULL;
     }

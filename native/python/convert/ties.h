@@ -1,6 +1,7 @@
 // Remembers the tensors of one tree, so that leaves which are the same tensor get one result.
 #pragma once
 
+#include "../support/arena.h"
 #include "convert.h"
 
 enum { FIRST_BUCKETS = 32 };
@@ -11,7 +12,9 @@ typedef struct {
     Seen **buckets;
     size_t bucket_count, count;
     Seen *newest, *newest_weakened;
+    Arena arena;
     Seen *first_buckets[FIRST_BUCKETS];
+    int64_t first_entries[320]; // where the arena starts
 } Ties;
 
 void ties_init(Ties *ties);

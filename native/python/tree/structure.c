@@ -1,6 +1,11 @@
 #include "structure.h"
 
+#include <stdatomic.h>
+
 #include "../support/hooks.h"
+
+// The last one's memory. To allocate so much makes malloc tidy its small blocks, on every call.
+static _Atomic(Structure *) spare;
 
 static PyObject *keys_name, *rebuild_name, *dot;
 
@@ -12,8 +17,9 @@ int structures_start(void) {
 }
 
 Structure *structure_new(void) {
-    Structure *self = PyObject_New(Structure, &StructureType);
-    if (!self) return NULL;
+    Structure *self = atomic_exchange(&spare, NULL);
+    if (!self && !(self = PyMem_RawMalloc(sizeof *self))) return (Structure *)PyErr_NoMemory();
+    PyObject_Init((PyObject *)self, &StructureType);
     self->nodes = self->first_nodes;
     self->capacity = Py_ARRAY_LENGTH(self->first_nodes);
     self->count = self->leaf_count = 0;
@@ -31,7 +37,7 @@ static void structure_dealloc(PyObject *object) {
     if (self->nodes != self->first_nodes) PyMem_Free(self->nodes);
     Py_XDECREF(self->skipped);
     Py_XDECREF(self->paths);
-    PyObject_Free(self);
+    PyMem_RawFree(atomic_exchange(&spare, self));
 }
 
 // Paths
