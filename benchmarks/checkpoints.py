@@ -1,11 +1,12 @@
 """ViT-B/16 from its file into JAX, and back into a file, beside the safetensors library.
 
-Loads read from the system's cache. Saves wait for the disk, as `sw.save` always does. Pass "load"
-or "save" to run one half.
+Loads read from the system's cache. Saves wait for the disk, as `sw.save` always does. Pass "load",
+"restore" or "save" to run one part.
 """
 
 import gc
 import os
+import re
 import sys
 import tempfile
 import time
@@ -74,6 +75,45 @@ def loading(published, folder):
     print_table(["file", "shared", "load, ms", "speed-up", "to logits, ms", "new MiB"], rows)
 
 
+def restoring(published, folder):
+    """Into an abstract model, as it is and in bfloat16."""
+    rows = []
+    for dtype in "float32", "bfloat16":
+        shapes = {name: x.shape for name, x in sw.load(published, "strideway").items()}
+        like = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in shapes.items()}
+
+        def ours(like=like):
+            return sw.restore(like, sw.load(published, "strideway"))
+
+        def theirs(dtype=dtype):
+            arrays = safetensors.numpy.load_file(published)
+            return {name: jax.device_put(x.astype(dtype, copy=False)) for name, x in arrays.items()}
+
+        jax.tree.map(np.testing.assert_array_equal, ours(), theirs())
+        turns = np.array([[peak_once(load) for load in (ours, theirs)] for _ in range(ROUNDS)])
+        times, peaks = turns[..., 0].min(0) * 1e3, np.median(turns[..., 1], 0)
+        cells = "{:.0f} / {:.0f}".format
+        rows.append([dtype, cells(*times), f"{times[1] / times[0]:.1f}", cells(*peaks)])
+    print("Strideway / safetensors.numpy.load_file and device_put")
+    print_table(["restored as", "ms", "speed-up", "peak, MiB"], rows)
+
+
+def peak_once(load):
+    """Seconds, and how many MiB the process grew by at most, mapped files included."""
+
+    def status(field):
+        return int(re.search(field + r":\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+    gc.collect()
+    return_free_memory()
+    Path("/proc/self/clear_refs").write_text("5")
+    before, start = status("VmRSS"), time.perf_counter()
+    params = jax.block_until_ready(load())
+    seconds = time.perf_counter() - start
+    del params
+    return seconds, status("VmHWM") - before
+
+
 def save_and_sync(tree, path):
     safetensors.numpy.save_file(tree, path)
     for each in path, path.parent:
@@ -125,9 +165,9 @@ def saving(published, folder):
 def main():
     published = hf_hub_download(MODEL, "model.safetensors")
     with tempfile.TemporaryDirectory() as folder:
-        for name, half in ("load", loading), ("save", saving):
+        for name, part in ("load", loading), ("restore", restoring), ("save", saving):
             if name in (sys.argv[1:] or [name]):
-                half(published, Path(folder))
+                part(published, Path(folder))
 
 
 if __name__ == "__main__":

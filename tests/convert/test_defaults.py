@@ -149,3 +149,11 @@ def test_a_torch_storage_is_as_it_was_once_its_results_are_gone():
     del result
     assert source.resize_(1000)[:8].tolist() == source._lazy_clone()[:8].tolist() == [*range(2, 10)]
     assert address(sw.convert(source, "numpy")) == source.data_ptr()
+
+
+@needs("torch")
+def test_a_dropped_result_does_not_undo_pytorchs_own_guard():
+    source = torch.ones(8)
+    result, own = sw.convert(source, "numpy"), source.numpy()
+    del result
+    assert not source.untyped_storage().resizable() and own.all()

@@ -233,3 +233,9 @@ def test_views_that_are_made_on_demand_still_tie():
     for make in (lambda _: array[:]), (lambda _: tensor.detach()):
         result = sw.convert(OnDemand(make, 3), "numpy", dtype="float16")
         assert result[0] is result[2]
+
+
+def test_a_mapping_may_reuse_its_buffer():
+    buffer = np.zeros(4)
+    result = sw.convert(OnDemand(lambda key: buffer.fill(key) or buffer, 3), "numpy", copy=True)
+    assert [each[0] for each in result.values()] == [0, 1, 2]

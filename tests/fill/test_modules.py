@@ -75,3 +75,28 @@ def test_a_lazy_module_takes_the_sources_shapes():
 def test_a_meta_module_points_to_restore(refused):
     with refused("no-storage", "sw.restore"):
         sw.copy_into(torch.nn.Linear(1, 1, device="meta"), torch.nn.Linear(1, 1).state_dict())
+
+
+@pytest.mark.parametrize(("held", "saved"), [({}, {}), (None, None), (None, {"n": [1, 2]})])
+def test_extra_state_may_be_empty_or_take_another_form(tmp_path, held, saved):
+    live, source = model(), model()
+    live[3].extra, source[3].extra = held, saved
+    sw.save(source.state_dict(), tmp_path / "model.safetensors")
+    assert sw.copy_into(live, sw.load(tmp_path))[3].extra == saved
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantized_module_gets_its_entries_whole():
+    def make():
+        return torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(2, 2)))
+
+    source, x = make(), torch.ones(1, 2)
+    assert torch.equal(sw.copy_into(make(), source.state_dict())(x), source(x))
+
+
+def test_tensordicts_that_are_modules_or_lazy_stacks():
+    library = pytest.importorskip("tensordict")
+    entry = library.TensorDict(a=torch.zeros(2))
+    assert sw.copy_into(library.TensorDictParams(entry.clone()), {"a": np.ones(2)})["a"].all()
+    lazy = library.lazy_stack([entry, entry.clone()])
+    assert sw.stack([lazy] * 3)["a"].shape == (3, 2, 2)

@@ -68,6 +68,13 @@ def test_a_tokenizers_output_goes_in_as_it_is():
 def test_lists_of_strings_are_gathered_beside_padded_ones():
     batch = sw.stack([{"ids": [1, 2], "words": ["a", "b"]}, {"ids": [3], "words": ["c"]}], pad=0)
     assert batch["words"] == [["a", "b"], ["c"]] and batch["ids"].shape == (2, 2)
+    assert sw.stack([{"tags": []}, {"tags": ["a"]}], pad=0) == {"tags": [[], ["a"]]}
+
+
+@pytest.mark.parametrize("first", ["cat", 3])
+def test_a_list_that_holds_a_tensor_is_a_container(first):
+    labels, clips = sw.stack([[first, ramp(1)], [first, ramp(2)]], pad=0)
+    assert list(labels) == [first] * 2 and clips.tolist() == [[1, 0], [1, 2]]
 
 
 def test_the_items_dtype_holds_the_padding():
@@ -84,6 +91,8 @@ def test_the_items_dtype_holds_the_padding():
         ([ramp(2), ramp(2, 1)], {"pad": 0}, "shape", "in item 1: the shape is (2, 1), of rank 2"),
         ([[[1], [2, 3]]], {"pad": 0}, "shape", "differ in length"),
         ([[1], [2, "a"]], {"pad": 0}, "structure", "in item 1: the list holds a str"),
+        ([np.full(100, 2**53 + 1), [0.5]], {"pad": 0}, "dtype", "in item 0: the integer would"),
+        ({"ids": [[1], [2]], "name": "ab"}, {"pad": 0}, "option", "a sequence of items"),
         ([ramp(2), ramp(3)], {}, "shape", "pad=0"),
         ([ramp(2)], {"pad_multiple": 8}, "option", "pad=0"),
         ([ramp(2)], {"pad": 0, "pad_multiple": 0}, "option", "positive"),

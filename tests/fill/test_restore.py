@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -140,3 +142,55 @@ def test_each_device_reads_only_its_shard(tmp_path):
         """,
         XLA_FLAGS="--xla_force_host_platform_device_count=4",
     )
+
+
+def test_any_plain_value_comes_from_the_source():
+    source = {"path": Path("b"), "tags": {2}, "best": None}
+    assert sw.restore({"path": Path("a"), "tags": {1}, "best": 0.5}, source) == source
+
+
+@pytest.mark.parametrize("function", [sw.restore, sw.copy_into])
+@pytest.mark.parametrize("other", [[1.0, 2.0], "text"])
+def test_partial_does_not_pass_over_what_is_no_tensor(refused, function, other):
+    with refused("paths", "an array"):
+        function({"a": ramp(2)}, {"a": other}, partial=True)
+
+
+@needs("torch")
+def test_a_shared_source_keeps_its_own_requires_grad():
+    source = torch.ones(2)
+    assert sw.restore(torch.zeros(2, requires_grad=True), source, copy=None).requires_grad
+    assert not source.requires_grad
+
+
+@needs("torch")
+def test_a_tensordicts_strings_are_data(refused, tmp_path):
+    library = pytest.importorskip("tensordict")
+
+    def make(value, text):
+        each = library.NonTensorStack(*(text + number for number in "01"))
+        return library.TensorDict({"x": torch.full((2,), value), "one": text, "each": each}, [2])
+
+    sw.save(make(1, "new"), tmp_path / "model.safetensors")
+    for source in make(1, "new"), sw.load(tmp_path):
+        result = sw.restore(make(0, "old"), source)
+        assert type(result) is library.TensorDict and result["x"].all()
+        assert (result["one"], list(result["each"])) == ("new", ["new0", "new1"])
+    with refused("plain-value"):
+        sw.copy_into(make(0, "old"), make(1, "new"))
+
+    @library.tensorclass
+    class Step:
+        x: object
+        name: str
+
+    result = sw.restore(Step(torch.zeros(2), "old", batch_size=[2]), {"x": ramp(2), "name": "new"})
+    assert result.name == "new"
+
+
+@needs("jax")
+def test_a_shared_layer_stays_shared():
+    nnx = pytest.importorskip("flax.nnx")
+    layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+    result = sw.restore(nnx.Sequential(layer, layer), nnx.state(nnx.Sequential(layer, layer)))
+    assert result.layers[0] is result.layers[1] is not layer

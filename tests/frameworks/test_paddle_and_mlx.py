@@ -91,3 +91,12 @@ def test_mlx_tracers_are_refused(mx):
         return x
 
     mx.compile(traced)(mx.ones(2)), mx.vmap(traced)(mx.ones((2, 2)))
+
+
+def test_paddles_autograd_learns_of_a_fill(paddle):
+    weight, x = paddle.ones([2]), paddle.ones([2])
+    x.stop_gradient = False
+    loss = (weight * x).sum()
+    sw.copy_into(weight, ramp(2))
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()

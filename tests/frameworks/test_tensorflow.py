@@ -96,3 +96,12 @@ def test_the_public_calls_take_over_from_missing_private_ones(monkeypatch):
     back = sw.convert(sw.convert(x, "tensorflow") + 0, "numpy")
     _core.forget_lookups()
     assert adapter._spec(tf.constant([1.0])) is None and back.tolist() == x.tolist()
+
+
+def test_no_write_reaches_a_tensor_by_default():
+    buffers = [np.zeros(64 + 4 * k, "float32") for k in range(64)]
+    results = [sw.convert(each, "tensorflow") for each in buffers]
+    for buffer, result in zip(buffers, results, strict=True):
+        buffer += 1
+        sw.convert(result, "torch").add_(1)
+    assert not any(each.numpy().any() for each in results)

@@ -6,6 +6,7 @@
 #include "converter.h"
 
 // Sources that were loaded for this call are copied, and let go, once they come to so many bytes.
+// A mapping's are copied before it is asked for the next, since it may reuse their memory.
 enum { MOST_LOADED = 1 << 20 };
 
 typedef struct {
@@ -64,7 +65,7 @@ static PyObject *convert_with(TreeCall *self, PyObject *x, Reader *reader) {
     const bool is_copy = source->marks & (MARK_COPIED | MARK_BIT_PACKED);
     if ((is_copy || self->flattener.on_demand) && needs_job(&conversion) && !is_cuda(&source->view))
         self->loaded_bytes +=
-            self->flattener.made_for_us ? MOST_LOADED : sw_view_nbytes(&source->view);
+            self->flattener.on_demand ? MOST_LOADED : sw_view_nbytes(&source->view);
     self->converter.leaf = structure->leaf_count - 1;
     PyObject *result = converter_add(&self->converter, &conversion, x, reader, &request);
     if (result && is_copy && !self->flattener.on_demand && release_sources(&self->flattener) < 0)

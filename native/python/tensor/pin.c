@@ -8,6 +8,7 @@ typedef struct {
     PyObject *spare; // None if there is nothing to swap
     size_t address, size;
     Py_ssize_t users;
+    bool is_swapped;
 } Pin;
 
 static void pin_dealloc(PyObject *self) {
@@ -37,11 +38,12 @@ int storage_number(PyObject *api, int field, PyObject *storage, size_t *number) 
     return *number == (size_t)-1 && PyErr_Occurred() ? -1 : 0;
 }
 
-static int swap(const Pin *pin, PyObject *api, PyObject *storage) {
+static int swap(Pin *pin, PyObject *api, PyObject *storage) {
     if (pin->spare == Py_None) return 0;
     PyObject *arguments[] = {storage, pin->spare};
     PyObject *done = PyObject_Vectorcall(PyTuple_GET_ITEM(api, STORAGE_SWAP), arguments, 2, NULL);
     Py_XDECREF(done);
+    pin->is_swapped ^= done != NULL;
     return done ? 0 : -1;
 }
 
@@ -69,6 +71,7 @@ static Pin *pin_of(PyObject *api, PyObject *storage, size_t address, size_t size
     pin->address = address;
     pin->size = size;
     pin->users = 0;
+    pin->is_swapped = false;
     if (PyObject_SetAttr(storage, attribute, (PyObject *)pin) < 0) Py_CLEAR(pin);
     return pin;
 }
@@ -77,16 +80,18 @@ PyObject *pin_acquire(PyObject *api, PyObject *storage, size_t address, size_t s
     Pin *pin;
     Py_BEGIN_CRITICAL_SECTION(storage);
     pin = pin_of(api, storage, address, size);
-    if (pin && pin->users++ == 0 && swap(pin, api, storage) < 0) {
-        pin->users--;
-        Py_CLEAR(pin);
-    }
+    if (pin && !pin->is_swapped && swap(pin, api, storage) < 0) Py_CLEAR(pin);
+    if (pin) pin->users++;
     Py_END_CRITICAL_SECTION();
     return (PyObject *)pin;
 }
 
 static int unpin(Pin *pin, PyObject *api, PyObject *storage) {
-    size_t address;
+    enum { ITSELF_AND_ONE_TENSOR = 2 };
+    size_t address, uses;
+    // Another tensor may be a framework's own export, which meant to forbid a resize for good.
+    if (storage_number(api, STORAGE_USES, storage, &uses) < 0) return -1;
+    if (uses > ITSELF_AND_ONE_TENSOR) return 0;
     if (storage_number(api, STORAGE_ADDRESS, storage, &address) < 0) return -1;
     if (address == pin->address) return swap(pin, api, storage);
     pin->address = 0; // it has moved, and nobody needs the old memory any more
@@ -98,10 +103,8 @@ void pin_release(PyObject *object, PyObject *api, PyObject *storage) {
     Pin *pin = (Pin *)object;
     PyObject *in_flight = PyErr_GetRaisedException();
     Py_BEGIN_CRITICAL_SECTION(storage);
-    if (--pin->users == 0 && pin->spare != Py_None && unpin(pin, api, storage) < 0) {
-        pin->users++; // so the spare keeps the memory, for as long as the storage lives
-        PyErr_Clear();
-    }
+    // After a failure the spare keeps the memory, for as long as the storage lives.
+    if (--pin->users == 0 && pin->spare != Py_None && unpin(pin, api, storage) < 0) PyErr_Clear();
     Py_END_CRITICAL_SECTION();
     if (in_flight) PyErr_SetRaisedException(in_flight);
     Py_DECREF(pin);

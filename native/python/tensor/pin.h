@@ -8,7 +8,15 @@
 #include "../support/compat.h"
 
 // The fields of a Storage, which guards.py describes.
-enum { STORAGE_OF, STORAGE_ADDRESS, STORAGE_SIZE, STORAGE_SPARE, STORAGE_SWAP, STORAGE_FIELDS };
+enum {
+    STORAGE_OF,
+    STORAGE_ADDRESS,
+    STORAGE_SIZE,
+    STORAGE_SPARE,
+    STORAGE_SWAP,
+    STORAGE_USES,
+    STORAGE_FIELDS
+};
 
 int pins_start(void);
 
@@ -16,5 +24,5 @@ int pins_start(void);
 PyObject *pin_acquire(PyObject *api, PyObject *storage, size_t address, size_t size);
 void pin_release(PyObject *pin, PyObject *api, PyObject *storage);
 
-// Calls the getter STORAGE_ADDRESS or STORAGE_SIZE.
+// Calls the getter STORAGE_ADDRESS, STORAGE_SIZE or STORAGE_USES.
 int storage_number(PyObject *api, int field, PyObject *storage, size_t *number);

@@ -116,11 +116,8 @@ static int visit_on_demand(Flattener *self, Py_ssize_t index, PyObject *children
     self->on_demand++;
     for (Py_ssize_t at = 0; status == 0 && at < count; at++) {
         PyObject *child = PySequence_GetItem(children, at);
-        const bool is_new = child && Py_REFCNT(child) == 1;
-        self->made_for_us += is_new;
         status =
             child ? visit(self, child, index, self->structure->nodes[index].arity++, NULL) : -1;
-        self->made_for_us -= is_new;
         Py_XDECREF(child);
         if (status == 0 && self->on_release) status = self->on_release(self);
     }
@@ -138,6 +135,7 @@ static int visit_custom(Flattener *self, Py_ssize_t index) {
     if (!children) return -1;
     const Py_ssize_t changes = self->changes;
     structure->nodes[index].is_wrapper = flags & MAY_WRAP; // until its child proves a container
+    structure->nodes[index].has_identity = flags & STAYS_ITSELF;
     const int status = PyList_CheckExact(children) ? visit_sequence(self, index, children)
                                                    : visit_on_demand(self, index, children);
     Py_DECREF(children);

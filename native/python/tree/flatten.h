@@ -20,7 +20,6 @@ typedef struct Flattener {
     PyObject *leaves;
 
     int on_demand;      // how many mappings that make their values on demand are open
-    int made_for_us;    // how many objects on the way to it nobody else holds
     Py_ssize_t changes; // leaves that `on_leaf` has replaced
     int depth;
     PyObject *last_tensor_type;

@@ -119,7 +119,7 @@ typedef struct {
     PyObject *leaves;
     PyObject *function; // if set, it builds every container
     bool may_skip;
-    PyObject *wrappers; // by the identity of its source, a wrapper's leaf and its result
+    PyObject *built; // by the identity of its source, a node's index and its result
 } Builder;
 
 static PyObject *build(Builder *builder, Py_ssize_t index);
@@ -160,18 +160,26 @@ static PyObject *rebuild(Builder *builder, Py_ssize_t index) {
                      custom, builder->may_skip);
 }
 
-// A wrapper that the tree holds twice, such as a tied parameter, gives one result.
-static PyObject *rebuild_wrapper(Builder *builder, Py_ssize_t index) {
-    const TreeNode *node = &builder->structure->nodes[index];
-    PyObject *leaf = PyList_GET_ITEM(builder->leaves, node->first_leaf), *known = NULL;
-    if (!builder->wrappers && !(builder->wrappers = PyDict_New())) return NULL;
-    PyObject *identity = PyLong_FromVoidPtr(node->source), *result = NULL;
-    if (identity && PyDict_GetItemRef(builder->wrappers, identity, &known) >= 0) {
-        if (known && PyTuple_GET_ITEM(known, 0) == leaf) {
+static bool have_same_leaves(const Builder *builder, const TreeNode *a, const TreeNode *b) {
+    const Py_ssize_t count = end_leaf_of(builder->structure, a) - a->first_leaf;
+    PyObject **leaves = PySequence_Fast_ITEMS(builder->leaves);
+    return count == end_leaf_of(builder->structure, b) - b->first_leaf &&
+           (!count || !memcmp(leaves + a->first_leaf, leaves + b->first_leaf,
+                              (size_t)count * sizeof *leaves));
+}
+
+// An object that the tree holds twice, such as a tied parameter or layer, gives one result.
+static PyObject *rebuild_once(Builder *builder, Py_ssize_t index) {
+    const TreeNode *nodes = builder->structure->nodes, *node = &nodes[index];
+    if (!builder->built && !(builder->built = PyDict_New())) return NULL;
+    PyObject *identity = PyLong_FromVoidPtr(node->source), *known = NULL, *result = NULL;
+    if (identity && PyDict_GetItemRef(builder->built, identity, &known) >= 0) {
+        if (known &&
+            have_same_leaves(builder, node, nodes + PyLong_AsSsize_t(PyTuple_GET_ITEM(known, 0)))) {
             result = Py_NewRef(PyTuple_GET_ITEM(known, 1));
         } else if ((result = rebuild(builder, index))) {
-            Py_XSETREF(known, PyTuple_Pack(2, leaf, result));
-            if (!known || PyDict_SetItem(builder->wrappers, identity, known) < 0) Py_CLEAR(result);
+            Py_XSETREF(known, Py_BuildValue("nO", index, result));
+            if (!known || PyDict_SetItem(builder->built, identity, known) < 0) Py_CLEAR(result);
         }
     }
     Py_XDECREF(known);
@@ -203,7 +211,7 @@ static PyObject *build(Builder *builder, Py_ssize_t index) {
     if (node->kind == NODE_DICT) return build_dict(builder, index);
     if (node->kind != NODE_CUSTOM) return build_children(builder, index, node->kind == NODE_TUPLE);
     if (node->is_unchanged) return Py_NewRef(node->source);
-    return node->is_wrapper ? rebuild_wrapper(builder, index) : rebuild(builder, index);
+    return node->has_identity ? rebuild_once(builder, index) : rebuild(builder, index);
 }
 
 static PyObject *build_tree(Builder *builder) {
@@ -211,7 +219,7 @@ static PyObject *build_tree(Builder *builder) {
     if (!PyList_Check(builder->leaves) || PyList_GET_SIZE(builder->leaves) != count)
         return PyErr_Format(PyExc_ValueError, "expected a list of %zd leaves", count);
     PyObject *tree = build(builder, 0);
-    Py_XDECREF(builder->wrappers);
+    Py_XDECREF(builder->built);
     return tree;
 }
 

@@ -9,6 +9,7 @@ typedef enum { NODE_LEAF, NODE_DICT, NODE_LIST, NODE_TUPLE, NODE_CUSTOM } NodeKi
 typedef struct {
     NodeKind kind;
     bool is_wrapper;   // its one child is a leaf, which has the node's own path
+    bool has_identity; // it is an object, and no mere record of its children
     bool is_unchanged; // `source` itself is the result
     Py_ssize_t parent, position, arity;
     Py_ssize_t end;        // the first node that is not under this one

@@ -57,16 +57,18 @@ sw_dtype column_dtype(const Column *self) {
     return widest[Py_MAX(kind_rank(numbers), kind_rank(tensors))];
 }
 
-// Only where integers have met floats, and the integers are in the list's own memory.
+// Only where integers have met floats. Those that cannot be read here count as inexact.
 static void find_inexact(Column *self) {
     const GatherList *gather = self->gather;
     for (const Part *part = gather->parts; part < gather->parts + gather->count; part++) {
         const sw_view *view = &part->view;
-        if (part->owner || part->is_padding || sw_itemsize(view->dtype) != 8) continue;
+        if (part->is_padding || (view->dtype != SW_INT64 && view->dtype != SW_UINT64)) continue;
+        const bool is_plain =
+            sw_on_host(view) && !(view->traits & SW_STRIDED) && !(part->marks & MARKS_PENDING);
         for (int64_t i = 0; i < view->count; i++) {
             Number number;
-            memcpy(&number, view->data + 8 * i, 8);
-            if (is_exact_as_float(view->dtype, &number)) continue;
+            if (is_plain) memcpy(&number, view->data + 8 * i, 8);
+            if (is_plain && is_exact_as_float(view->dtype, &number)) continue;
             const bool is_several = view->ndim > self->ndim;
             self->inexact_row = part->row + (is_several ? i * view->shape[0] / view->count : 0) + 1;
             return;

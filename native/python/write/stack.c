@@ -118,6 +118,27 @@ static int gather(Slot *slot, PyObject *x) {
     return PyList_Append(slot->gathered, x);
 }
 
+static bool is_list_of_text(PyObject *x) {
+    PyObject *first = PyList_CheckExact(x) && PyList_GET_SIZE(x) ? PySequence_GetItem(x, 0) : NULL;
+    const bool is_text = first && (PyUnicode_Check(first) || PyBytes_Check(first));
+    Py_XDECREF(first);
+    return is_text;
+}
+
+static int add_list(Slot *slot, PyObject *x) {
+    Column *column = &slot->column;
+    if (column->shape || !is_list_of_text(x)) return column_add_list(column, x);
+    // The rows so far were empty lists.
+    if (!(slot->gathered = PyList_New(0))) return -1;
+    for (int status = 0; column->rows; column->rows--) {
+        PyObject *empty = PyList_New(0);
+        status = empty ? PyList_Append(slot->gathered, empty) : -1;
+        Py_XDECREF(empty);
+        if (status < 0) return -1;
+    }
+    return PyList_Append(slot->gathered, x);
+}
+
 static int add_leaf(Stacker *self, Slot *slot, PyObject *x) {
     Column *column = &slot->column;
     PyObject *type = (PyObject *)Py_TYPE(x);
@@ -131,7 +152,7 @@ static int add_leaf(Stacker *self, Slot *slot, PyObject *x) {
     if (type == slot->scalar_type) return column_add_scalar(column, x, slot->scalar_dtype);
     if (PyLong_CheckExact(x) || PyFloat_CheckExact(x)) return column_add_number(column, x);
     if (column->padding && (PyList_Check(x) || PyTuple_Check(x) || PyRange_Check(x)))
-        return column_add_list(column, x);
+        return add_list(slot, x);
     const Role role = type == slot->last.type ? ROLE_TENSOR : role_of(x);
     if (role == ROLE_FAILED) return -1;
     if (role != ROLE_TENSOR && is_python_number(x) && !is_numpy_number(x))

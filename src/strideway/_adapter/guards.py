@@ -35,6 +35,7 @@ class Storage(NamedTuple):
     size: Callable[[Any], int]
     spare: Callable[[Any], Any]  # gives another that borrows its memory, or None; see pin.h
     swap: Callable[[Any, Any], object] | None  # exchanges the memory of the two
+    uses: Getter  # counts the tensors over it, and itself
 
 
 class Item(NamedTuple):

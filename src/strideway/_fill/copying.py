@@ -12,18 +12,19 @@ from .._cuda.streams import find_stream
 from .._errors import ConversionError, refusal
 from .._model.devices import AnyStream
 from .._plan.paths import located
-from .._tree import warn_unconverted
+from .._tree import open_node, warn_unconverted
 from . import modules
-from .matching import Misfit, Pairing, mismatch, pair
+from .matching import Misfit, Pairing, holding_others, mismatch, pair
 from .reading import Side, read_destination, read_source
-from .values import check_same_value, is_plain_number, is_value, tensor_of_number
+from .values import check_same_value, is_plain_number, is_value, tensor_of_number, unwrapped
 from .writing import Write, carry_out, identity_of
 
 
 def fill(destination: Any, source: Any, partial: Any, stream: Any) -> None:
     stream = None if stream is None else find_stream(stream)
     partial = partial is not False and partial is not None and find_flag("partial", partial)
-    if adapter := module_adapter_of(destination.__class__):
+    adapter = module_adapter_of(destination.__class__)
+    if adapter and not open_node(destination):  # one that is a container too is filled as that
         modules.fill(adapter, destination, source, partial, stream, fill_tree)
     else:
         fill_tree(destination, source, partial, stream)
@@ -69,27 +70,33 @@ def _pair_up(
 ) -> tuple[list[Write], list[Any]]:
     """The writes, and the leaves that they change, where not every leaf is a tensor with a pair."""
     paths, source_paths = into.structure.paths, offered.structure.paths
-    writes, lacking = [], []
+    writes, lacking, wrong = [], [], []  # a wrong path has something else in the source
     unexpected = [source_paths[at] for at in pairing.unused if offered.tensors[at] is not None]
     for leaf, (to, at) in enumerate(zip(into.tensors, pairing.sources, strict=True)):
         if at is None:
             lacking += [leaf] * (to is not None)
             continue
-        source, value = offered.tensors[at], offered.leaves[at]
+        source, value = offered.tensors[at], unwrapped(offered.leaves[at])
+        held = unwrapped(into.leaves[leaf])
         if to is not None and source is None and is_plain_number(value):
             source = tensor_of_number(value)
         if to is not None and source is not None:
             writes.append((to, source, leaf))
         elif to is not None:
             lacking.append(leaf)
-        elif is_value(into.leaves[leaf]) or (source is None and is_value(value)):
-            check_same_value(into.leaves[leaf], value, paths[leaf])
+            wrong += [paths[leaf]] * (value is not None)
+        elif is_value(held) or (source is None and is_value(value)):
+            check_same_value(held, value, paths[leaf])
         elif source is not None:
             unexpected.append(source_paths[at])
 
     filled = {identity_of(to) for to, _, _ in writes} if lacking else set()
     tied = [leaf for leaf in lacking if identity_of(into.tensors[leaf]) in filled]
     missing = [paths[leaf] for leaf in sorted({*lacking} - {*tied}) if paths[leaf] not in optional]
+    if partial and missing and not unexpected:
+        wrong += holding_others(missing, [source_paths[at] for at in pairing.unused])
+    if partial and wrong:
+        raise mismatch(wrong, [], [], fix="make what it has there an array, or leave that out")
     if unexpected or (missing and not partial):
         raise mismatch(
             [] if partial and not unexpected else missing, unexpected, _misfits(writes, paths)

@@ -113,7 +113,11 @@ def is_equal(a: Any, b: Any) -> bool:
 
 
 def _open(x: Any, is_root: bool = False) -> Node | None:
-    return Node(x, range(len(x)), list(x)) if type(x) is range else open_node(x, is_root)
+    if type(x) is range:
+        return Node(x, range(len(x)), list(x))
+    if pytrees.is_lazy_stack(x):  # whose registered children are its members, and not its entries
+        return open_node(x.contiguous(), is_root)
+    return open_node(x, is_root)
 
 
 def open_first(x: Any, is_root: bool, target: None) -> BatchNode | None:
@@ -140,7 +144,9 @@ def align(first: BatchNode | None, keys: tuple[Any, ...] | None, x: Any) -> Sequ
         return [children[key] for key in keys]
     if isinstance(x, list | range) and keys == tuple(range(len(keys))):
         problem = f"the list has {len(x)} entries, and that of item 0 has {len(keys)}"
-        raise refusal("structure", problem, "pad=0  # makes lists of numbers one padded tensor")
+        raise refusal(
+            "structure", problem, "pad=0  # for a list of numbers; stack a list of arrays first"
+        )
     problems = [
         f"{lead} {some_of(odd)}, which item 0 {verb}"
         for lead, odd, verb in (

@@ -37,6 +37,13 @@ def pair(destinations: tuple[str, ...], sources: tuple[str, ...]) -> Pairing:
     return Pairing(found, tuple(positions.values()), not positions and None not in found)
 
 
+def holding_others(paths: Sequence[str], unused: Sequence[str]) -> set[str]:
+    """Those of the paths at which the source has a container."""
+    inner = map(dotted, unused)
+    starts = {path[: dot.start()] for path in inner for dot in re.finditer(r"\.", path)}
+    return {path for path in paths if dotted(path) in starts}
+
+
 class Misfit(NamedTuple):
     path: str
     destination: Shape

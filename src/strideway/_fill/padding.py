@@ -12,10 +12,11 @@ from .._errors import ConversionError, refusal
 from .._model import dtypes
 from .._model.views import Shape
 from .._plan.paths import dotted
+from .._tree.search import find_tensor
 
 
 class Padding:
-    __slots__ = ("_by_path", "_is_left", "_multiple", "_text", "_value", "shapes")
+    __slots__ = ("_by_path", "_is_left", "_multiple", "_value", "shapes")
 
     def __init__(self, pad: Any, multiple: Any, side: Any) -> None:
         if pad is None:
@@ -32,7 +33,6 @@ class Padding:
         else:
             self._multiple = _positive(multiple)
         self.shapes: dict[str, Shape] = {}  # of `out`, by dotted path
-        self._text: set[str] = set()  # the paths of lists of strings
         self._by_path: ByPath[Any] | None = None
         if type(pad) is not int and isinstance(pad, Mapping):
             self._by_path = ByPath("pad", {key: _checked(value) for key, value in pad.items()})
@@ -47,16 +47,15 @@ class Padding:
             if not isinstance(first, list | tuple | range) or not first:
                 break
             first = first[0]
-        if isinstance(first, str | bytes) and not self._by_path:  # it is gathered, of any length
-            self._text.add(path)
-            return True
+        if self._by_path and self._by_path.peek(path) is None:
+            return False
+        if isinstance(first, str | bytes):  # a list of strings is gathered, whatever its length
+            return all(isinstance(each, str | bytes) for each in x)
         has_numbers = isinstance(first, Number | list | tuple | range) or _is_numpy_bool(first)
-        return has_numbers and (not self._by_path or self._by_path.peek(path) is not None)
+        return has_numbers and find_tensor(x) is None
 
     def value_at(self, path: str) -> Any:
-        if self._by_path:
-            return self._by_path.peek(path)
-        return None if path in self._text else self._value
+        return self._by_path.peek(path) if self._by_path else self._value
 
     def shape_for(self, path: str, longest: Shape | None) -> tuple[Shape, bool]:
         """What each row is padded to, and whether on the left. Without `longest`, all are `[]`."""

@@ -10,14 +10,16 @@ from .._convert import registry
 from .._convert.options import Conversion, find_flag, for_one_leaf
 from .._core import Structure
 from .._errors import ConversionError, Reason, error_from, refusal, type_name
+from .._frameworks.pytrees import is_payload
+from .._frameworks.tensordict import payload_like
 from .._plan.paths import located
 from .._tree import flatten, is_array, is_tensor, warn_unconverted, why_left_behind
 from .._tree.left_behind import has_numbers
 from .._tree.nodes import MAY_WRAP
-from .matching import Misfit, mismatch, pair
+from .matching import Misfit, holding_others, mismatch, pair
 from .overlaps import check_same_values
 from .reading import Side
-from .values import is_plain_number, is_value, tensor_of_number, value_of
+from .values import is_plain_number, is_value, tensor_of_number, unwrapped, value_of
 
 _SIDES = "`like`", "the source"
 _NO_PLACE = Reason(
@@ -35,38 +37,60 @@ def rebuild(like: Any, source: Any, partial: Any, copy: Any) -> Any:
     pairing, source_paths = pair(paths, offered.structure.paths), offered.structure.paths
 
     results, conversions = list(leaves), list[Any]([None] * len(leaves))
-    lacking, misfits = [], []
+    lacking, misfits, wrong = [], [], []
+    unused = {source_paths[at]: offered.leaves[at] for at in pairing.unused}
     unexpected = [source_paths[at] for at in pairing.unused if offered.tensors[at] is not None]
     for leaf, (wanted, at) in enumerate(zip(likes, pairing.sources, strict=True)):
         tensor, x = (None, None) if at is None else (offered.tensors[at], offered.leaves[at])
         if wanted is None:
             if tensor is not None and (tensor.shape or not is_plain_number(leaves[leaf])):
                 unexpected.append(source_paths[at])  # type: ignore[index]
-            elif tensor is not None or is_value(x) or (x is not None and is_value(leaves[leaf])):
-                results[leaf] = x if tensor is None else value_of(tensor, leaves[leaf], paths[leaf])
+            elif tensor is not None:
+                results[leaf] = value_of(tensor, leaves[leaf], paths[leaf])
+            elif is_payload(type(leaves[leaf])):
+                results[leaf] = _payload(leaves[leaf], paths[leaf], at, offered, unused)
+            elif at is not None:
+                results[leaf] = unwrapped(x)
             continue
         if tensor is None and is_plain_number(x):
             x = tensor = tensor_of_number(x)
         if tensor is None:
             lacking.append(leaf)
+            wrong += [paths[leaf]] * (x is not None)
         elif tensor.shape != wanted[1].shape:
             misfits.append(Misfit(paths[leaf], wanted[1].shape, tensor.shape))
         else:
-            own = (
-                x if registry.cached_adapter_of(type(x)) else tensor
-            )  # a capsule is read only once
+            # Another object may be readable only once, as a capsule is.
+            own = x if registry.cached_adapter_of(type(x)) else tensor
             conversions[leaf] = _conversion(own, *wanted, copy)
 
     twins = _find_twins(likes, structure, conversions)
     missing = [paths[leaf] for leaf in lacking if leaf not in twins]
     if unexpected or misfits or (missing and not partial):
         raise mismatch(missing if unexpected or not partial else [], unexpected, misfits, _SIDES)
-    unplaced = (source_paths[at] for at in pairing.unused if is_value(offered.leaves[at]))
+    if wrong := wrong + sorted(holding_others(missing, list(unused)) if missing else ()):
+        raise mismatch(wrong, [], [], _SIDES, "make what it has there an array, or leave that out")
+    unplaced = (path for path, x in unused.items() if is_value(unwrapped(x)))
     warn_unconverted(
         structure.skipped | offered.structure.skipped | dict.fromkeys(unplaced, _NO_PLACE)
     )
     _convert(conversions, twins, likes, structure, results)
     return structure.unflatten(results)
+
+
+def _payload(like: Any, path: str, at: int | None, offered: Side, unused: dict[str, Any]) -> Any:
+    """A TensorDict's other data. A checkpoint has one value, or one for each item of a list."""
+    if at is not None:
+        x = offered.leaves[at]
+        return x if is_payload(type(x)) else payload_like(like, x)
+    inner = {
+        key: unused.pop(key) for key in list(unused) if key.startswith((f"{path}[", f"{path}."))
+    }
+    return (
+        payload_like(like, rebuild({path: unwrapped(like)}, inner, False, True)[path])
+        if inner
+        else like
+    )
 
 
 def _describe(x: Any, path: str) -> tuple[Adapter, Like] | None:

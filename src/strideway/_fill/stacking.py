@@ -95,7 +95,8 @@ def _as_items(items: Any, padding: Padding | None) -> Iterable[Any]:
         return tuple(items)
     if isinstance(items, Mapping) and padding:  # as a tokenizer gives for several texts
         lists = {key: items[key] for key in items}
-        if len({len(x) if isinstance(x, Sized) else None for x in lists.values()} - {None}) == 1:
+        has_text = any(isinstance(x, str | bytes) for x in lists.values())
+        if len({len(x) for x in lists.values() if isinstance(x, Sized)}) == 1 and not has_text:
             with tolerating(TypeError):
                 return [
                     dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)

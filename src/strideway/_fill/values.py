@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from numbers import Number
+from os import PathLike
 from typing import Any
 
 from .. import _core
 from .._errors import ConversionError, refusal, type_name
+from .._frameworks.pytrees import is_payload
+from .._frameworks.tensordict import payload_data
 from .._model import dtypes
 from .._model.views import StridedView
 from .._plan.paths import located
@@ -18,7 +22,12 @@ def is_plain_number(x: object) -> bool:
 
 
 def is_value(x: object) -> bool:
-    return isinstance(x, Number | str | bytes)
+    return isinstance(x, Number | str | bytes | Enum | PathLike)
+
+
+def unwrapped(x: Any) -> Any:
+    """What a TensorDict holds beside its tensors, or else `x` itself."""
+    return payload_data(x) if is_payload(type(x)) else x
 
 
 def tensor_of_number(number: object) -> _core.Tensor:

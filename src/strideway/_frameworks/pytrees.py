@@ -50,7 +50,12 @@ def _flatten_by_torch(x: Any) -> Flattened:
 
 
 def _unflatten_by_torch(unflatten: Any, context: Any, children: Sequence[Any]) -> Any:
-    return unflatten(list(children), context)
+    new = unflatten(list(children), context)
+    if type(context) is dict and context.get("non_tensor_data"):  # a TensorDict took the old ones
+        for key, child in zip(context["keys"], children, strict=True):
+            if is_payload(type(child)):
+                new.set(key, child)
+    return new
 
 
 def _keys_by_torch(x: Any) -> tuple[Any, ...]:
@@ -71,6 +76,11 @@ def _plain_key(key: Any) -> Any:
 def only_framework_of(cls: type) -> str | None:
     """A TensorDict's `unflatten` takes any values, and gives an object that fails when used."""
     return "torch" if hasattr(cls, "batch_size") and hasattr(cls, "to_tensordict") else None
+
+
+def is_lazy_stack(x: Any) -> bool:
+    cls = getattr(sys.modules.get("tensordict"), "LazyStackedTensorDict", ())
+    return isinstance(x, cls) and not is_payload(type(x))
 
 
 def is_payload(cls: type) -> bool:

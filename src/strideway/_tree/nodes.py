@@ -186,7 +186,8 @@ class RegisteredNode(Node):
         framework = self.type.is_mapping and self.type.only_framework
         for new, old in zip(children, self.children, strict=True) if framework else ():
             adapter = registry.adapter_of(type(new))
-            if type(new) is not type(old) and not (adapter and adapter.name == framework):
+            fits = type(new) is type(old) or pytrees.is_payload(type(new))
+            if not fits and not (adapter and adapter.name == framework):
                 raise CannotHold(f"it holds only {framework} tensors")
 
     def extras(self) -> containers.Items:
@@ -250,7 +251,9 @@ def _open_unregistered(x: Any, kind: Kind) -> Node | None:
         return _SequenceNode(x, range(len(children)), children)
     if kind is Kind.MAPPING:
         keys = tuple(x.keys())
-        return _MappingNode(x, keys, _OnDemand(x, keys))
+        values = _OnDemand(x, keys)
+        is_stored = isinstance(getattr(x, "data", None), dict) and x.data.keys() == set(keys)
+        return _MappingNode(x, keys, list(values) if is_stored else values)  # as a UserDict is
     if kind is Kind.TABLE:
         columns = dict(registry.find_columns(cls)(x))  # type: ignore[misc]
         return Node(x, columns, list(columns.values()))

@@ -37,6 +37,11 @@ def _is_distributed(cls: type, module: str, name: str) -> bool:
     return issubclass(cls, getattr(sys.modules.get(f"torch.distributed.{module}"), name, ()))
 
 
+def _as_leaf(x: Any, requires_grad: bool) -> Any:
+    """`x` may be the caller's own tensor, whose flag must stay."""
+    return x if x.requires_grad == requires_grad else x.detach().requires_grad_(requires_grad)
+
+
 class Torch(Adapter):
     name = "torch"
     title = "PyTorch"
@@ -105,11 +110,8 @@ class Torch(Adapter):
         device = self.device_of(x)
         if device and device.kind == "meta":
             device = Device("cpu")
-        finish: Any = None
-        if isinstance(x, torch.nn.Parameter):
-            finish = partial(torch.nn.Parameter, requires_grad=x.requires_grad)
-        elif x.requires_grad:
-            finish = torch.Tensor.requires_grad_
+        cls = torch.nn.Parameter if isinstance(x, torch.nn.Parameter) else _as_leaf
+        finish = partial(cls, requires_grad=x.requires_grad)
         is_plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.numel()
         place = (
             (x.untyped_storage(), x.storage_offset(), x.shape, x.stride(), x.dtype)

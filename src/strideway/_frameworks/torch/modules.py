@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -46,7 +47,7 @@ class ModuleLoader:
             raise refusal("no-storage", "the module is on the meta device, and has no memory", fix)
 
     def has_values(self, x: Any) -> bool:
-        return isinstance(x, torch.Tensor) and not torch.nn.parameter.is_lazy(x)
+        return isinstance(x, torch.Tensor) and not (torch.nn.parameter.is_lazy(x) or x.is_quantized)
 
     def notify(self, extras: dict[str, Any]) -> None:
         """Sets extra state and runs the hooks, once the tensors hold their new values."""
@@ -57,10 +58,12 @@ class ModuleLoader:
             own.update(extras)
             self._module.load_state_dict(own, strict=False)
 
-    def load(self, given: dict[str, Any]) -> tuple[list[str], list[str]]:
+    def load(self, given: dict[str, Any], versions: Any) -> tuple[list[str], list[str]]:
         """Returns the names that are missing, and those that are unexpected."""
+        state: Any = OrderedDict(given)
+        state._metadata = versions or getattr(self.state, "_metadata", None)
         try:
-            missing, unexpected = self._module.load_state_dict(given, strict=False)
+            missing, unexpected = self._module.load_state_dict(state, strict=False)
         except RuntimeError as error:
             reraise_interrupt(error)
             message = f"the module refused the state ({' '.join(str(error).split())[:400]})"
@@ -77,5 +80,5 @@ class ModuleLoader:
 
 def _place(x: Any) -> object:
     """It is equal for tied weights."""
-    is_plain = type(x) is torch.Tensor and x.layout is torch.strided and x.numel()
+    is_plain = type(x) is torch.Tensor and x.layout is torch.strided and x.numel() > 0
     return (x.data_ptr(), x.shape, x.stride()) if is_plain else object()
