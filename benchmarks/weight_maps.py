@@ -6,6 +6,7 @@ Files are read from the system's cache, and each load gets new memory. Arguments
 import gc
 import sys
 import time
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -84,6 +85,14 @@ class Port:
                 for name, layer in zip(names, stacked[:, cut], strict=True):
                     live[name].copy_(layer)
 
+    def sync_by_numpy(self, live, params):
+        """Quicker for tiny tensors. It knows no bfloat16, and autograd does not see its writes."""
+        for name, parts in self.slices:
+            stacked = np.asarray(params[name])
+            for cut, names in parts:
+                for i, name in enumerate(names):
+                    np.copyto(live[name].numpy(), stacked[i, ..., cut].T)
+
 
 def resident_mib(field):
     lines = Path("/proc/self/status").read_text().splitlines()
@@ -102,17 +111,15 @@ def load_once(load, path):
     return seconds, resident_mib("VmHWM") - before
 
 
-def syncs(port, shapes, params, dtype, rounds):
-    """The seconds of each way, after a check that they agree."""
-    ours, theirs = ({name: torch.zeros(x, dtype=dtype) for name, x in shapes.items()} for _ in "ab")
-    port.sync(ours, params)
-    port.sync_by_hand(theirs, params)
-    assert all(ours[name].equal(x) for name, x in theirs.items())
-    contenders = {
-        "ours": lambda: port.sync(ours, params),
-        "by hand": lambda: port.sync_by_hand(theirs, params),
+def syncs(ways, shapes, params, dtype, rounds):
+    """The seconds of each way, with a check that they agree."""
+    lives = [{name: torch.zeros(x, dtype=dtype) for name, x in shapes.items()} for _ in ways]
+    calls = {
+        way.__name__: partial(way, live, params) for way, live in zip(ways, lives, strict=True)
     }
-    return race(contenders, rounds, settle=0.01).values()
+    seconds = race(calls, rounds, settle=0.01).values()
+    assert all(live[name].equal(x) for live in lives[1:] for name, x in lives[0].items())
+    return seconds
 
 
 def compared(ours, theirs, unit=1e-3):
@@ -134,7 +141,7 @@ def published(name):
     seconds, peaks = np.min(turns, 0)[:, 0], np.max(turns, 0)[:, 1] / size
     row = [name.partition("/")[2], *compared(*seconds), f"{peaks[0]:.2f} / {peaks[1]:.1f}"]
     for dtype in torch.float32, torch.bfloat16:
-        row += compared(*syncs(port, shapes, params, dtype, ROUNDS))
+        row += compared(*syncs([port.sync, port.sync_by_hand], shapes, params, dtype, ROUNDS))
     return row
 
 
@@ -149,8 +156,13 @@ def small(layers, width):
     }
     port = Port(shapes, "layers", ["attention.q|k|v"])
     params = sw.convert(port.map({name: torch.rand(x) for name, x in shapes.items()}), "jax")
-    times = syncs(port, shapes, params, torch.float32, 30)
-    return [f"{len(shapes)} tensors, {width} wide", *compared(*times, 1e-6)]
+    ways = port.sync, port.sync_by_hand, port.sync_by_numpy
+    ours, *theirs = syncs(ways, shapes, params, torch.float32, 60)
+    return [
+        f"{len(shapes)} tensors, {width} wide",
+        f"{ours * 1e6:.0f}",
+        *(f"{x / ours:.1f}" for x in theirs),
+    ]
 
 
 def many(count):
@@ -174,7 +186,10 @@ def main():
     header = ["model", "load, ms", "speed-up", "peak / result"]
     header += ["sync to float32, ms", "speed-up", "to bfloat16, ms", "speed-up"]
     print_table(header, list(map(published, names)))
-    print_table(["small model", "sync, µs", "speed-up"], [small(1, 8), small(2, 32), small(6, 64)])
+    print_table(
+        ["small model", "sync, µs", "speed-up over copy_", "over np.copyto"],
+        [small(1, 8), small(4, 16), small(6, 64)],
+    )
     print_table(["tensors", "join, µs each", "split, µs each"], [many(10**4), many(10**5)])
 
 

@@ -75,7 +75,7 @@ class _Matched:
         Whatever has a recipe also has its sources appended to `leaves`.
         """
         forms: list[Form] = []
-        for leaf in self._reshaped:
+        for leaf, rule in self._reshaped.items():
             if (cls := type(x := leaves[leaf])) is MappedTensor:
                 forms.append(x.recipe)
                 leaves += x.sources
@@ -90,8 +90,10 @@ class _Matched:
                 paths = (self._names[leaf],) * len(shards.sources)
                 forms.append(Recipe(shards.block_map, tensor.dtype, paths))
                 leaves += shards.sources
-            else:
-                forms.append(_shape_and_dtype(tensor))
+                continue
+            forms.append(_shape_and_dtype(tensor))
+            if rule.splits and _is_fixed(tensor):
+                leaves[leaf] = tensor
         return tuple(forms)
 
     def _loaded(self, x: Any, leaf: int) -> _core.Tensor:
@@ -107,9 +109,14 @@ class _Matched:
         return _core.marked(tensor, Mark.NONE, Access.IMMUTABLE)  # a write would be lost
 
 
+def _is_fixed(tensor: _core.Tensor) -> bool:
+    """Whether it may be read once now, and not again for each result that is made of it.
+
+    A hold on GPU memory would keep its framework from donating that.
+    """
+    return _core.access_of(tensor) == Access.IMMUTABLE and tensor.device == "cpu"
+
+
 def _fixed_shards(tensor: _core.Tensor) -> Composite | None:
-    """Those of an immutable array are found once, and not again for each result that reads it."""
-    if _core.access_of(tensor) != Access.IMMUTABLE:
-        return None
-    shards = composite_of(tensor)
-    return shards if shards.block_map.is_complete else None
+    shards = composite_of(tensor) if _is_fixed(tensor) else None
+    return shards if shards and shards.block_map.is_complete else None
