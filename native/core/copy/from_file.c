@@ -6,7 +6,7 @@
 enum {
     LONGEST_GAP = 1 << 10,     // that costs less to read than another system call does
     SHORTEST_DIRECT = 4 << 10, // of the runs that are read straight into the destination
-    DESTINATION_RUN = 4 * SW_LINE,
+    DESTINATION_RUN = 8 * SW_LINE,
 };
 
 // How a part lies in the buffer: as the file has it from `first_joined` on, which is one read, and

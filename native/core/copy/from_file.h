@@ -5,7 +5,7 @@
 #include "boxes.h"
 #include "tile.h"
 
-enum { SW_FILE_BUFFER = 256 << 10 };
+enum { SW_FILE_BUFFER = 512 << 10 };
 
 typedef struct {
     sw_file_reader reader;
