@@ -61,7 +61,8 @@ def compile_kernels() -> str:
     if nvrtc.nvrtcCompileProgram(program, len(OPTIONS), strings(*OPTIONS)) or fetch("ProgramLog"):
         sys.exit(fetch("ProgramLog"))
     lines = (" ".join(line.partition("//")[0].split()) for line in fetch("PTX").splitlines())
-    return "".join(f"{line}\n" for line in lines if line)
+    # NVRTC adds constants of `nv::target` that nothing uses.
+    return "".join(f"{line}\n" for line in lines if line and "2nv6target" not in line)
 
 
 def embedded(ptx: str) -> str:

@@ -20,8 +20,8 @@ endif()
 target_compile_definitions(test_threads PRIVATE FORKS_WHEN_IDLE=${forks_when_idle}
                                                 FORKS_WHILE_BUSY=${forks_while_busy})
 
-# A static program cannot open a library.
-if(NOT CMAKE_C_FLAGS MATCHES "-static")
+# A static program cannot open a library, and the fuzzer needs none.
+if(NOT CMAKE_C_FLAGS MATCHES "-static|fuzzer")
   add_subdirectory(cuda)
 endif()
 

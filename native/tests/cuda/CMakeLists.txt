@@ -17,6 +17,19 @@ foreach(name casts engine fences transfers)
   add_test(NAME ${name} COMMAND test_${name} $<TARGET_FILE:simulated_driver>)
 endforeach()
 
+# The same tests on the PTX, in one build: the compiler's work on the kernels is tested too.
+if(CMAKE_C_FLAGS MATCHES "SW_POSIX_ONLY")
+  set(ptx ${PROJECT_SOURCE_DIR}/native/core/cuda/kernels/ptx.inc)
+  set(translated ${CMAKE_CURRENT_BINARY_DIR}/ptx.h)
+  add_custom_command(OUTPUT ${translated} DEPENDS ptx_to_c.py ${ptx}
+                     COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/ptx_to_c.py ${ptx} ${translated})
+  add_driver(ptx_driver)
+  target_sources(ptx_driver PRIVATE ${translated})
+  target_compile_definitions(ptx_driver PRIVATE KERNELS="${translated}")
+  target_compile_options(ptx_driver PRIVATE -w -fwrapv)
+  add_test(NAME ptx COMMAND test_engine $<TARGET_FILE:ptx_driver>)
+endif()
+
 # Each of these puts a fault into a copy of a file, and passes only if a test then finds it.
 function(spoil name file right wrong)
   set(path ${PROJECT_SOURCE_DIR}/native/core/cuda/${file})

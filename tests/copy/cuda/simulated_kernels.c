@@ -69,7 +69,7 @@ static void keep_least(uint64_t *least, uint64_t value) {
 #define KEEP_LEAST(address, value) keep_least(&GLOBAL(uint64_t, address), value)
 #define load_constant(address) GLOBAL(const uint64_t, address)
 
-// The tests of these tests name a copy with a fault in it.
+// Some tests name the translated PTX instead, or a copy with a fault in it.
 #ifndef KERNELS
 #define KERNELS "core/cuda/kernels/kernels.cu"
 #endif
