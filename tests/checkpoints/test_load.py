@@ -177,3 +177,12 @@ def test_explain_advises_save_for_a_misaligned_tensor_in_a_mapped_file(path):
     del ours, x
     report = sw.explain(sw.load(path, copy=False), "jax")
     assert not mappings_of(path) and "sw.save" in str(report)
+
+
+@on_linux
+def test_a_file_that_is_cut_short_while_mapped_raises(path):
+    sw.save({"a": np.ones(100_000)}, path)
+    mapped = sw.load(path, "strideway")
+    os.truncate(path, 1000)
+    with pytest.raises(sw.ConversionError, match="at 'a': the file has been cut short"):
+        sw.copy_into({"a": np.zeros(100_000)}, mapped)

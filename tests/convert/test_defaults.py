@@ -48,7 +48,10 @@ def test_only_the_same_jax_array_gives_one_writable_result():
 
 @needs("jax")
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("view", [np.asarray, lambda x: x[16:], lambda x: frozen(x.view())])
+@pytest.mark.parametrize(
+    "view",
+    [np.asarray, lambda x: x[16:], lambda x: frozen(x.view()), np.lib.stride_tricks.as_strided],
+)
 def test_numpys_own_memory_is_copied_into_jax_whatever_its_address(route, view):
     buffers = [np.zeros(64 + 4 * k, "float32") for k in range(64)]
     assert any(address(each) % 64 == 0 for each in buffers)
@@ -57,6 +60,13 @@ def test_numpys_own_memory_is_copied_into_jax_whatever_its_address(route, view):
         buffer += 1
     assert not any(values(each).any() for each in results)
     assert {tuple(codes(sw.explain(view(each), "jax"))) for each in buffers} == {("alignment",)}
+
+
+@needs("jax")
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_so_is_an_array_that_was_unpickled(protocol):
+    arrays = [pickle.loads(pickle.dumps(np.ones(1000 + k, "f"), protocol)) for k in range(64)]
+    assert {sw.explain(each, "jax").action for each in arrays} == {"copy"}
 
 
 @needs("jax")

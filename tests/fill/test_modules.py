@@ -61,6 +61,19 @@ def test_a_mismatch_changes_nothing(has_hook):
     assert live.weight.all() and torch.equal(live.bias, before["bias"])
 
 
+def test_a_hook_does_not_let_one_write_reach_anothers_source():
+    live = torch.nn.ParameterDict({"a": torch.zeros(2), "b": torch.ones(2)})
+    live._register_load_state_dict_pre_hook(lambda *_: None)
+    sw.copy_into(live, {"a": live["b"].detach(), "b": live["a"].detach()})
+    assert live["a"].all() and not live["b"].any()
+
+
+def test_a_hook_may_forgive_a_missing_entry():
+    live = torch.nn.Linear(1, 1)
+    live.register_load_state_dict_post_hook(lambda _, keys: keys.missing_keys.clear())
+    assert sw.copy_into(live, {"weight": np.ones((1, 1))}).weight == 1
+
+
 def test_a_hook_may_rename_entries():
     live = torch.nn.Linear(2, 1, bias=False)
     live._register_load_state_dict_pre_hook(lambda state, *_: state.update(weight=state.pop("w")))

@@ -206,3 +206,36 @@ def test_an_object_with_only_arrows_interface_is_not_passed_over():
 def test_a_dtype_that_casts_no_leaf_shows_the_dict_form():
     with pytest.warns(sw.UnconvertedWarning, match='{"image": "float32"}'):
         sw.stack([{"image": np.ones((4, 4), "uint8"), "label": 1}], dtype="float32")
+
+
+@needs("jax")
+def test_a_registered_node_that_hands_out_copies_is_no_destination(refused):
+    class Packed:
+        stored = np.zeros(2, "float16")
+
+    jax.tree_util.register_pytree_node(
+        Packed, lambda x: ([x.stored.astype("f")], None), lambda *_: Packed()
+    )
+    with refused("destination-copy"):
+        sw.copy_into({"a": Packed()}, {"a": np.ones(2)})
+
+
+def test_out_keeps_nothing_of_the_batch_before():
+    def tagged(tag):
+        item = Sample(ramp(2))
+        item.tag = tag
+        return item
+
+    out = sw.stack([tagged(1), tagged(2)])
+    batch = sw.stack([tagged(3), tagged(4)], out=out)
+    assert batch.tag == [3, 4] and batch.x is out.x
+    out = sw.stack([{"x": 1, "name": "a"}])
+    assert list(sw.stack([{"x": 2}], out=out)) == ["x"]
+
+
+def test_a_generator_may_reuse_a_list_of_strings():
+    def items(words=[None]):  # noqa: B006
+        for words[0] in "ab":
+            yield {"words": words}
+
+    assert sw.stack(items(), pad=0) == {"words": [["a"], ["b"]]}

@@ -32,21 +32,39 @@ static PyObject *last_base(PyObject *array) {
     return array;
 }
 
+// Unpickling gives writable arrays over both. One that was aligned on purpose has bytes to spare.
+static bool is_unpickled(PyArrayObject *array, PyObject *base) {
+    return PyBytes_CheckExact(base) ||
+           (PyByteArray_CheckExact(base) && PyArray_NBYTES(array) == Py_SIZE(base));
+}
+
+// What `as_strided` puts between a view and its base. Borrowed from `object`.
+static PyObject *base_behind_stand_in(PyObject *object) {
+    if (strcmp(Py_TYPE(object)->tp_name, "DummyArray")) return NULL;
+    PyObject *base = PyObject_GetAttrString(object, "base");
+    if (!base) PyErr_Clear();
+    Py_XDECREF(base);
+    return base;
+}
+
 bool is_in_numpys_memory(PyObject *object) {
     bool is_writable = false;
-    while (PyArray_API && object) {
+    for (PyArrayObject *first = NULL; PyArray_API && object;) {
         if (PyMemoryView_Check(object)) {
             object = PyMemoryView_GET_BASE(object);
-            continue;
+        } else if (!PyArray_Check(object)) {
+            if (first && is_unpickled(first, object)) return is_writable;
+            object = base_behind_stand_in(object);
+        } else {
+            PyArrayObject *array = (PyArrayObject *)object;
+            if (!first) first = array;
+            is_writable |= PyArray_ISWRITEABLE(array);
+            if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) {
+                PyObject *handler = PyArray_HANDLER(array);
+                return is_writable && !(handler && is_aligning_handler(handler));
+            }
+            object = PyArray_BASE(array);
         }
-        if (!PyArray_Check(object)) return false;
-        PyArrayObject *array = (PyArrayObject *)object;
-        is_writable |= PyArray_ISWRITEABLE(array);
-        if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) {
-            PyObject *handler = PyArray_HANDLER(array);
-            return is_writable && !(handler && is_aligning_handler(handler));
-        }
-        object = PyArray_BASE(array);
     }
     return false;
 }

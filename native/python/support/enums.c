@@ -91,11 +91,8 @@ static const Member stream_states[] = {
 };
 
 static const Member error_codes[] = {
-    MEMBER(SW_ERROR_, MALFORMED),
-    MEMBER(SW_ERROR_, SUB_BYTE),
-    MEMBER(SW_ERROR_, CUDA_DRIVER),
-    MEMBER(SW_ERROR_, GRAPH_CAPTURE),
-    {0},
+    MEMBER(SW_ERROR_, MALFORMED),     MEMBER(SW_ERROR_, SUB_BYTE), MEMBER(SW_ERROR_, CUDA_DRIVER),
+    MEMBER(SW_ERROR_, GRAPH_CAPTURE), MEMBER(SW_ERROR_, FILE),     {0},
 };
 
 static int add_enum(PyObject *module, const char *base, const char *name, const Member *members) {

@@ -102,14 +102,6 @@ static PyObject *fill_overlaps(PyObject *self, PyObject *Py_UNUSED(argument)) {
     return find_overlaps(&((Fill *)self)->job);
 }
 
-static PyObject *fill_is_borrowed(PyObject *self, PyObject *Py_UNUSED(argument)) {
-    const Job *job = &((Fill *)self)->job;
-    for (const Write *write = job->writes; write < job->writes + job->count; write++) {
-        if (is_tracked(&write->to->view, TRACKED_BORROWED)) Py_RETURN_TRUE;
-    }
-    Py_RETURN_FALSE;
-}
-
 PyTypeObject FillType = {
     STATIC_TYPE,
     .tp_name = "strideway._core.Fill",
@@ -121,9 +113,18 @@ PyTypeObject FillType = {
                                   {"run", fill_run, METH_NOARGS, NULL},
                                   {"report", fill_report, METH_NOARGS, NULL},
                                   {"overlaps", fill_overlaps, METH_NOARGS, NULL},
-                                  {"is_borrowed", fill_is_borrowed, METH_NOARGS, NULL},
                                   {0}},
 };
+
+static PyObject *is_borrowed(PyObject *Py_UNUSED(module), PyObject *tensors) {
+    if (!PyList_Check(tensors)) return PyErr_Format(PyExc_TypeError, "expected a list");
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(tensors); i++) {
+        PyObject *x = PyList_GET_ITEM(tensors, i);
+        if (Py_IS_TYPE(x, &TensorType) && is_tracked(&((Tensor *)x)->view, TRACKED_BORROWED))
+            Py_RETURN_TRUE;
+    }
+    Py_RETURN_FALSE;
+}
 
 static PyObject *same_bytes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const Tensor *first, *second;
@@ -167,6 +168,7 @@ static PyObject *populate(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyMethodDef fill_functions[] = {
+    {"is_borrowed", is_borrowed, METH_O, NULL},
     {"same_bytes", same_bytes, METH_VARARGS, NULL},
     {"unpack_bits", unpack_bits, METH_VARARGS, NULL},
     {"populate", populate, METH_VARARGS, NULL},

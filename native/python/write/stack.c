@@ -112,10 +112,18 @@ static int add_tensor(Stacker *self, Slot *slot, PyObject *x, Reader *reader) {
     return status;
 }
 
+// A list is copied, since an iterator may reuse it.
+static int append(PyObject *gathered, PyObject *x) {
+    PyObject *own = PyList_CheckExact(x) ? PySequence_List(x) : Py_NewRef(x);
+    const int status = own ? PyList_Append(gathered, own) : -1;
+    Py_XDECREF(own);
+    return status;
+}
+
 static int gather(Slot *slot, PyObject *x) {
     if (slot->column.rows) return raise_returned(call_hook("unlike_leaves", "OO", x, Py_True)), -1;
     if (!slot->gathered && !(slot->gathered = PyList_New(0))) return -1;
-    return PyList_Append(slot->gathered, x);
+    return append(slot->gathered, x);
 }
 
 static bool is_list_of_text(PyObject *x) {
@@ -136,13 +144,13 @@ static int add_list(Slot *slot, PyObject *x) {
         Py_XDECREF(empty);
         if (status < 0) return -1;
     }
-    return PyList_Append(slot->gathered, x);
+    return append(slot->gathered, x);
 }
 
 static int add_leaf(Stacker *self, Slot *slot, PyObject *x) {
     Column *column = &slot->column;
     PyObject *type = (PyObject *)Py_TYPE(x);
-    if (slot->gathered) return PyList_Append(slot->gathered, x);
+    if (slot->gathered) return append(slot->gathered, x);
     sw_view row;
     if (is_like_last_array(slot, x, &row)) {
         if (sw_view_nbytes(&row) <= most_buffered(self))

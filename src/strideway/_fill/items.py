@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._convert.registry import cached_adapter_of
+from .._core import Structure
 from .._errors import ConversionError, refusal, type_name
 from .._frameworks import pytrees
 from .._model.views import Shape
@@ -36,6 +37,11 @@ class BatchNode:
     def is_bare_record(self) -> bool:
         """Whether it is a named tuple with no attributes, so that its like needs no opening."""
         return hasattr(self.source, "_fields") and not hasattr(self.source, "__dict__")
+
+    @property
+    def has_attributes(self) -> bool:
+        """Whether it has any that differ between the items, or may differ from an earlier batch."""
+        return any(not name.startswith("_") for name in self._extras)
 
     @property
     def is_model(self) -> bool:
@@ -104,6 +110,16 @@ def _have_one_static_part(first: Node, node: Node) -> bool:
     if first.type.only_framework or (first.type.is_mapping and first.keys != node.keys):
         return True
     return first.type is node.type and is_equal(first.static, node.static)
+
+
+def has_same_other_data(batch: Structure, out: Structure) -> bool:
+    """Whether `out` already has the attributes and static fields that the batch would have."""
+    nodes = [node for node, _, _ in batch.nodes]
+    if any(node.has_attributes for node in nodes):
+        return False
+    own = [node.first.static for node in nodes if node.is_model]
+    held = [node.static for node, _, _ in out.nodes if _is_model(node)]
+    return len(own) != len(held) or all(map(is_equal, own, held))
 
 
 def is_equal(a: Any, b: Any) -> bool:

@@ -26,6 +26,7 @@ from .matching import mismatch, pair
 from .overlaps import staged
 from .padding import Padding
 from .reading import Side, read_destination
+from .values import is_value
 from .writing import carry_out
 
 _NeedingDType = list[tuple[int, int, tuple[int, int] | None]]
@@ -91,7 +92,7 @@ def stack_items(
 
 def _as_items(items: Any, padding: Padding | None) -> Iterable[Any]:
     """The core takes anything but a list or a tuple for an iterator, which may reuse its items."""
-    if isinstance(items, list | tuple) or is_tensor(items):
+    if type(items) is tuple or is_tensor(items):
         return tuple(items)
     if isinstance(items, Mapping) and padding:  # as a tokenizer gives for several texts
         lists = {key: items[key] for key in items}
@@ -102,7 +103,11 @@ def _as_items(items: Any, padding: Padding | None) -> Iterable[Any]:
                     dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)
                 ]
     is_iterable = hasattr(items, "__iter__") or hasattr(items, "__getitem__")
-    if not is_iterable or isinstance(items, Mapping | str | bytes):
+    if (
+        not is_iterable
+        or isinstance(items, Mapping | str | bytes)
+        or registry.find_columns(type(items))
+    ):
         message = f"stack takes a sequence of items, not a {type_name(type(items))}"
         raise refusal("option", message, "pass a list, as in sw.stack([a, b])")
     return items  # type: ignore[no-any-return]
@@ -222,9 +227,14 @@ def _stack_into(
             writes.append((destination, column, leaf))
     carry_out(writes, [into.leaves[places[leaf]] for _, _, leaf in writes], structure, None)
 
-    # An earlier batch has a list for each gathered column. If `out` lacks any, the tree is new.
+    # An earlier batch has a list for each gathered column. If `out` lacks any, or has other
+    # data that is not this batch's, the tree is new.
     lists = {leaf: into.leaves[at] for leaf, at in places.items() if type(columns[leaf]) is list}
-    if len(lists) < len(gathered) or any(type(each) is not list for each in lists.values()):
+    has_lists = len(lists) == len(gathered) and all(type(each) is list for each in lists.values())
+    has_more = any(
+        map(is_value, (into.leaves[at] for at in {*range(len(into.leaves))} - {*places.values()}))
+    )
+    if not has_lists or has_more or not item_nodes.has_same_other_data(structure, into.structure):
         own = [into.leaves[places[i]] if type(x) is Tensor else x for i, x in enumerate(columns)]
         return structure.unflatten(own)
     for leaf, each in lists.items():

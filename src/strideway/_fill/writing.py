@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from .. import _core, _frameworks
@@ -15,7 +16,7 @@ from .._model.facts import Mark
 from . import overlaps
 from .overlaps import Write, identity_of
 
-__all__ = ["Write", "carry_out", "identity_of"]
+__all__ = ["Write", "carry_out", "identity_of", "wait_for_readers"]
 
 
 def carry_out(
@@ -34,9 +35,7 @@ def carry_out(
         fill = _core.Fill(overlaps.resolve(writes, *found, structure, written), structure, stream)
     fill.check()
     planned.report()  # which raises under a strict watch
-    if fill.is_borrowed():
-        for adapter in _frameworks.loaded_asynchronous():
-            adapter.finish_reading(fill.is_borrowed)
+    wait_for_readers([write[0] for write in writes])
     # Before the write, so that no interrupt can come between it and its notice.
     for cls in types:
         if owner := cached_adapter_of(cls):
@@ -44,6 +43,12 @@ def carry_out(
                 written if len(types) == 1 else [x for x in written if type(x) is cls]
             )
     fill.run()
+
+
+def wait_for_readers(destinations: list[Tensor]) -> None:
+    if _core.is_borrowed(destinations):
+        for adapter in _frameworks.loaded_asynchronous():
+            adapter.finish_reading(partial(_core.is_borrowed, destinations))
 
 
 def _by_part(write: Write) -> Iterator[Write]:

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import _core
-from .._adapter.adapter import Adapter, require_version
+from .._adapter.adapter import Adapter, Like, require_version
 from .._adapter.backend import NOWHERE, Backend, Exporter, FixedBackend
 from .._adapter.guards import Guard
 from .._adapter.memo import memoise
@@ -121,6 +121,15 @@ class TensorFlow(Adapter):
         if device_type != HOST:
             return NOWHERE
         return FixedBackend(_CAPABILITIES, partial(_exporter, self.reader(tf.Tensor)))
+
+    def describe(self, x: Any) -> Like | None:
+        like = super().describe(x)
+        is_variable = like and isinstance(x, tf.Variable)
+        return (
+            like._replace(finish=partial(tf.Variable, trainable=x.trainable))
+            if like and is_variable
+            else like
+        )
 
     def device_from(self, device: Any) -> Device | None:
         name = device.name if isinstance(device, tf.config.LogicalDevice) else device

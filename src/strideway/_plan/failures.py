@@ -29,6 +29,7 @@ _CORE_ERRORS = {
         "the CUDA driver failed: ",
         "check the driver with nvidia-smi; an earlier kernel's fault also shows up here",
     ),
+    ErrorCode.FILE: ("truncated", "", "load it again, once nothing else is writing to it"),
     ErrorCode.GRAPH_CAPTURE: (
         "graph-capture",
         "",

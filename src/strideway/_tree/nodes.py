@@ -60,7 +60,10 @@ class Node:
 
 class _SequenceNode(Node):
     __slots__ = ()
-    stores_children = True
+
+    @property
+    def stores_children(self) -> bool:
+        return type(self.source).__iter__ in (list.__iter__, tuple.__iter__)
 
     def rebuild(self, children: list[Any]) -> Any:
         return containers.rebuild_sequence(self.source, children)
@@ -145,10 +148,6 @@ class RegisteredNode(Node):
             is_numbered = self.type.is_record and keys == tuple(range(len(keys)))
             self._keys = (is_numbered and _keys_by_identity(self._entries(), self.children)) or keys
         return self._keys
-
-    @property
-    def stores_children(self) -> bool:
-        return not self.type.is_mapping and not self.type.only_framework
 
     def rebuild(self, children: list[Any]) -> Any:
         try:

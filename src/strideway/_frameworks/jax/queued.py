@@ -31,7 +31,7 @@ def finish_on_the_cpu() -> None:
 
 
 def _wait_for(arrays: list[jax.Array]) -> None:
-    for array in arrays:
+    for array in [each for each in arrays if not (each.is_deleted() or each.is_ready())]:
         with tolerating(RuntimeError):  # it failed, or was deleted, and nobody asked for it
             array.block_until_ready()
 

@@ -23,6 +23,7 @@ def _rewrites_state(module: Any) -> bool:
     cls = type(module)
     return bool(
         module._load_state_dict_pre_hooks
+        or module._load_state_dict_post_hooks
         or module._state_dict_hooks
         or cls._load_from_state_dict.__module__ not in _PLAIN_LOADERS
         or cls._save_to_state_dict is not torch.nn.Module._save_to_state_dict
@@ -40,18 +41,19 @@ class ModuleLoader:
             or cls.state_dict is not torch.nn.Module.state_dict
             or cls.load_state_dict is not torch.nn.Module.load_state_dict
         )
-        self._has_post_hooks = any(part._load_state_dict_post_hooks for part in parts)
         self.optional = {name for name in self.state if name.endswith("num_batches_tracked")}
         if any(getattr(x, "is_meta", False) for x in self.state.values()):
-            fix = "module.load_state_dict(sw.restore(module.state_dict(), source), assign=True)"
+            restored = "sw.restore(module.state_dict(keep_vars=True), source)"
+            fix = f"module.load_state_dict({restored}, assign=True)"
             raise refusal("no-storage", "the module is on the meta device, and has no memory", fix)
 
     def has_values(self, x: Any) -> bool:
-        return isinstance(x, torch.Tensor) and not (torch.nn.parameter.is_lazy(x) or x.is_quantized)
+        is_dense = isinstance(x, torch.Tensor) and x.layout is torch.strided
+        return is_dense and not (torch.nn.parameter.is_lazy(x) or x.is_quantized)
 
     def notify(self, extras: dict[str, Any]) -> None:
-        """Sets extra state and runs the hooks, once the tensors hold their new values."""
-        if extras or self._has_post_hooks:
+        """Sets extra state, once the tensors hold their new values."""
+        if extras:
             own = self._module.state_dict(keep_vars=True)  # to copy a tensor onto itself is free
             for name in [name for name in own if name.rpartition(".")[2] == EXTRA_STATE]:
                 del own[name]
