@@ -4,7 +4,6 @@ import ctypes as c
 import os
 import signal
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -106,7 +105,6 @@ def test_a_long_transfer_can_be_interrupted_and_takes_only_the_ring(driver, beta
         signal.setitimer(signal.ITIMER_REAL, 0.05)
         with pytest.raises(KeyboardInterrupt):
             sw.copy_into(destination, source)
-            time.sleep(5)
     finally:
         driver.run_by_itself(0)
         signal.signal(signal.SIGALRM, handler)
