@@ -10,7 +10,6 @@ import pytest
 from simulated import BLOCKING
 
 import strideway as sw
-from strideway import _core
 from strideway._checkpoints import leaves
 
 from support import assert_same, dtype_of, ramp
@@ -82,7 +81,6 @@ def test_a_mapped_file_is_read_and_keeps_what_was_written_to_it(beta, tmp_path):
     assert resident_bytes(mapped["x"].ptr) <= values.nbytes // 3
 
 
-@pytest.mark.xfail(not hasattr(_core.ErrorCode, "FILE"), reason="the error has no words yet")
 def test_a_file_that_is_cut_short_raises_and_the_next_call_works(beta, tmp_path):
     sw.save({"x": np.ones(1 << 16, "float32")}, path := tmp_path / "model.safetensors")
     mapped, destination = sw.load(path, "strideway"), beta.empty(1 << 16, "float32")
