@@ -43,7 +43,7 @@ def what_is_missing():
 def compile_one(source, folder):
     import numpy
 
-    output = folder / f"{source.parent.name}_{source.stem}.o"
+    output = folder / f"{'_'.join(source.parts[-3:])}.o"
     flags = ["-std=gnu11", "-O3", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
     if source.stem in KERNEL_FLAGS:
         flags += ["-fno-trapping-math", *KERNEL_FLAGS[source.stem]]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from .. import _core
 from .._config import config
 from .._errors import refusal
@@ -86,13 +84,13 @@ class Sources:
 
     def __init__(self, *tensors: _core.Tensor) -> None:
         self._tensors = tensors
-
-    @cached_property
-    def _inners(self) -> list[Composite | None]:
-        return [composite_of(each) if _is_in_pieces(each) else None for each in self._tensors]
+        self._inners: list[Composite | None] = []
 
     def read(self, outer: BlockMap) -> _core.Tensor:
-        tensors, inners = self._tensors, self._inners
+        tensors = self._tensors
+        inners = self._inners = self._inners or [
+            composite_of(x) if _is_in_pieces(x) else None for x in tensors
+        ]
         block_map, origins = substitute(outer, [x.block_map if x else None for x in inners])
         if not block_map.is_complete:
             message = "it needs values that only other processes can address"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from .. import _core
 from .._adapter.adapter import EXTRA_STATE
 from .._convert.options import find_flag
-from .._convert.registry import module_adapter_of
+from .._convert.registry import cached_adapter_of, module_adapter_of
 from .._cuda.streams import find_stream
 from .._errors import ConversionError, refusal
 from .._model.devices import AnyStream
@@ -23,6 +24,11 @@ from .writing import Write, carry_out, identity_of
 def fill(destination: Any, source: Any, partial: Any, stream: Any) -> None:
     stream = None if stream is None else find_stream(stream)
     partial = partial is not False and partial is not None and find_flag("partial", partial)
+    if stream is None and cached_adapter_of(type(destination)) and cached_adapter_of(type(source)):
+        # Two tensors have no paths to match.
+        write = _core.read_raw(destination), _core.read_raw(source), 0
+        carry_out([write], [destination], None, None)
+        return
     adapter = module_adapter_of(destination.__class__)
     if adapter and not open_node(destination):  # one that is a container too is filled as that
         modules.fill(adapter, destination, source, partial, stream, fill_tree)

@@ -30,7 +30,7 @@ def resolve(
     tied: list[tuple[int, int]] | None,
     clusters: list[list[int]] | None,
     overwritten: list[int] | None,
-    structure: Structure,
+    structure: Structure | None,
     owners: list[Any],
 ) -> list[Write]:
     """Drops what would be written twice or onto itself, and reads first what is written over.
@@ -88,7 +88,7 @@ def staged(
     return _core.marked(copy, Mark.NONE, Access.IMMUTABLE)  # nobody else has it
 
 
-def _values(source: Tensor, dtype: str, structure: Structure, leaf: int) -> Tensor:
+def _values(source: Tensor, dtype: str, structure: Structure | None, leaf: int) -> Tensor:
     """What is to be written, row-major and on the host."""
     is_plain = not _core.marks_of(source) & (Mark.UNAPPLIED | Mark.IN_PIECES)
     is_ready = is_plain and source.device == "cpu" and source.dtype == dtype != "bool"
@@ -97,12 +97,12 @@ def _values(source: Tensor, dtype: str, structure: Structure, leaf: int) -> Tens
     return staged(source, dtype, None, structure, leaf)
 
 
-def _check_tied(first: Write, second: Write, structure: Structure) -> None:
+def _check_tied(first: Write, second: Write, structure: Structure | None) -> None:
     check_same_values(first[1], second[1], first[0].dtype, first[2], second[2], structure)
 
 
 def check_same_values(
-    a: Tensor, b: Tensor, dtype: str, first: int, second: int, structure: Structure
+    a: Tensor, b: Tensor, dtype: str, first: int, second: int, structure: Structure | None
 ) -> None:
     """For the sources of two leaves that are tied, and have that dtype."""
     if identity_of(a) == identity_of(b):
@@ -113,7 +113,7 @@ def check_same_values(
         raise _disagreement("is the same memory as", first, second, structure)
 
 
-def _check_cluster(writes: list[Write], structure: Structure) -> None:
+def _check_cluster(writes: list[Write], structure: Structure | None) -> None:
     """Tries the writes on a stand-in, one after another. Each must still be there at the end."""
     spans = [_core.span(destination)[1:3] for destination, _, _ in writes]
     low, high = min(each[0] for each in spans), max(each[1] for each in spans)
@@ -133,7 +133,8 @@ def _check_cluster(writes: list[Write], structure: Structure) -> None:
             raise _disagreement("shares memory with", write[2], writes[other][2], structure)
 
 
-def _disagreement(relation: str, first: int, second: int, structure: Structure) -> Exception:
+def _disagreement(relation: str, first: int, second: int, structure: Structure | None) -> Exception:
+    assert structure  # since there are two leaves
     paths = structure.paths
     message = f"the destination {relation} that at '{paths[first]}', and their sources differ"
     fix = "give both the same values, or leave one out of the source"

@@ -20,7 +20,7 @@ __all__ = ["Write", "carry_out", "identity_of", "wait_for_readers"]
 
 
 def carry_out(
-    writes: list[Write], written: list[Any], structure: Structure, stream: AnyStream | None
+    writes: list[Write], written: list[Any], structure: Structure | None, stream: AnyStream | None
 ) -> None:
     """`written` has the caller's objects that the destinations were read from."""
     types = set(map(type, written))

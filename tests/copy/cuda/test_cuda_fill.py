@@ -257,3 +257,16 @@ def test_a_source_in_pieces_is_written_with_one_upload(driver, beta, dtype):
     sw.copy_into(one, column), sw.stack([column, column], out=two)
     assert driver.calls("cuMemcpyAsync") - before == 2
     assert [one.get().tolist()] * 2 == two.get().tolist() == [[1, 2, 1, 2, 3]] * 2
+
+
+def test_restore_puts_each_leaf_where_like_has_it(alpha, beta, tmp_path):
+    sw.save({"a": ramp(2, 3), "b": ramp(4), "c": ramp(1)}, tmp_path / "model.safetensors")
+    like = {
+        "a": on(alpha, "cuda:0", np.zeros((2, 3), "float16")),
+        "b": on(beta, "cuda:1", np.zeros(4, "int8")),
+        "c": np.zeros(1),
+    }
+    result = sw.restore(like, sw.load(tmp_path, "strideway"))
+    for name, x in like.items():
+        assert type(result[name]) is type(x) and sw.view(result[name]).device == sw.view(x).device
+        assert_same(get(result[name]), ramp(*x.shape, dtype=x.dtype.name))

@@ -156,15 +156,16 @@ def _constructor_for(tensor: _core.Tensor, device: Device | None) -> Constructor
     )
 
 
-def _hold(array: Any) -> Any:
-    """JAX does not donate a buffer of which there is an export."""
-    array._strideway_hold = reading.second_handle()(array).__dlpack__()
+def _hold(stream: int | None, array: Any) -> Any:
+    """JAX does not donate a buffer of which there is an export. Naming a stream spares a wait."""
+    array._strideway_hold = reading.second_handle()(array).__dlpack__(stream=stream)
     return array
 
 
 def _held_constructor_for(tensor: _core.Tensor, device: Device | None) -> Constructor:
     constructor = _constructor_for(tensor, device)
-    return partial(_core.call_getter, (constructor, _hold)) if tensor.ptr else constructor
+    hold = partial(_hold, import_stream(gpu_numbered(tensor.__dlpack_device__()[1])))
+    return partial(_core.call_getter, (constructor, hold)) if tensor.ptr else constructor
 
 
 class JaxCuda(CudaBackend):

@@ -35,5 +35,5 @@ STORAGE = Storage(
     torch.UntypedStorage.nbytes,
     _spare_for,
     _SWAP,
-    ("_cdata", torch._C._storage_Use_Count),
+    ("_cdata", getattr(torch._C, "_storage_Use_Count", None)),
 )
