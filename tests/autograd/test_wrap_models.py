@@ -275,3 +275,17 @@ def test_a_change_to_a_model_that_holds_the_callers_tensors_must_be_returned(nnx
         wrap(norm)(torch.ones(1, 2))
     _, after = wrap(lambda norm, x: (norm(x), norm))(norm, torch.ones(1, 2))
     same(after.mean.get_value(), [0.5, 0.5])
+
+
+def test_code_that_is_installed_is_followed_and_a_framework_that_is_not_is_not(scale, monkeypatch):
+    from strideway._autograd import closure
+
+    for libraries in (__file__, "nowhere"):
+        monkeypatch.setattr(closure, "_LIBRARIES", libraries)
+        closure._is_own.cache_clear()
+        model = scale(jnp.ones(2))
+        f = wrap(_Trainer(lambda x, model=model: jnp.abs(model(x))).predict)
+        for weight in (2.0, 3.0):
+            model.weight = jnp.full(2, weight)
+            same(f(torch.ones(2)), [weight + 1] * 2)
+    closure._is_own.cache_clear()

@@ -1,7 +1,6 @@
 """PyTorch inside JAX: modules, generators, threads, and how long a graph lives."""
 
 import signal
-import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ import pytest
 
 import strideway as sw
 
-from support import jax, jnp, needs, torch, values
+from support import in_child, jax, jnp, needs, torch, values
 
 pytestmark = needs("torch", "jax")
 eager_and_jit = pytest.mark.parametrize(
@@ -168,6 +167,21 @@ class TestLearningTheShapes:
         jax.eval_shape(f, jnp.ones(3))
         assert not total.any() and torch.equal(generator.get_state(), before)
 
+    def test_an_interrupt_that_leaves_its_mode_in_place_does_no_harm(self, monkeypatch):
+        from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+
+        def interrupted(*_):
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr("strideway._autograd.inner.torch_trial.Trial.__exit__", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            jax.eval_shape(wrap(torch.sin), jnp.ones(3))
+        try:
+            assert not torch.equal(torch.rand(4), torch.rand(4))
+        finally:
+            monkeypatch.undo()
+            TorchDispatchMode.__exit__(_get_current_dispatch_mode(), None, None, None)
+
     def test_a_method_other_than_forward(self):
         module = habits.stateful_modules()["schedule"]
         jax.jit(wrap(module.forward))(jnp.ones(3))
@@ -237,30 +251,39 @@ class TestThreads:
             found = pool.map(lambda w: f(jnp.full((1, 1), float(w))).item(), range(9))
             assert list(found) == list(range(9))
 
+    @pytest.mark.slow
     @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer")
-    @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-    @eager_and_jit
-    def test_an_interrupt_leaves_no_lock_held(self, stage):
-        f, x = stage(wrap(torch.nn.Tanh())), jnp.zeros(2)
-        f(x)
+    def test_an_interrupt_leaves_no_lock_held_and_gradients_on(self):
+        """In a child, since an interrupt can leave JAX's own state in disorder."""
+        code = """
+            import signal, threading, jax, torch
+            is_armed = False
 
-        def interrupt(*_):
-            raise KeyboardInterrupt
+            def interrupt(*_):
+                if is_armed:
+                    raise KeyboardInterrupt
 
-        before = signal.signal(signal.SIGALRM, interrupt)
-        try:
-            for step in range(1, 100):
-                # Inside a callback, JAX turns the interrupt into an error of its own.
-                with pytest.raises((KeyboardInterrupt, Exception)):
-                    signal.setitimer(signal.ITIMER_REAL, step * 1e-5)
-                    for _ in range(50):
-                        f(x)
-                    raise KeyboardInterrupt  # a finaliser has swallowed it
-        finally:
-            signal.signal(signal.SIGALRM, before)
-        (other := threading.Thread(target=f, args=(x,), daemon=True)).start()
-        other.join(20)
-        assert not other.is_alive()
+            signal.signal(signal.SIGALRM, interrupt)
+            eager, x = sw.wrap(torch.nn.Tanh(), inner="torch"), jax.numpy.zeros(2)
+            for f in (eager, jax.jit(eager)):
+                f(x)
+                interrupts = 0
+                for step in range(1, 200):
+                    try:
+                        is_armed = True
+                        signal.setitimer(signal.ITIMER_REAL, step * 5e-6)
+                        for _ in range(50):
+                            f(x)
+                        is_armed = False
+                    except BaseException:  # in a callback, JAX makes an error of its own from it
+                        is_armed = False
+                        interrupts += 1
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                (other := threading.Thread(target=f, args=(x,), daemon=True)).start()
+                other.join(20)
+                print(interrupts > 10, other.is_alive(), torch.is_grad_enabled())
+        """
+        assert in_child(code).stdout.splitlines() == ["True False True"] * 2
 
 
 class TestTheLifeOfAGraph:

@@ -1,7 +1,8 @@
 """Finds what a function reads besides its arguments, which a trace of it would otherwise fix.
 
-It follows the names in the program's own code: to cells, globals, attributes and methods. Inside
-installed libraries it follows only cells, containers and registered nodes such as models.
+It follows the names in the program's own code, and in the function's own module: to cells, globals,
+attributes and methods. Inside installed libraries it follows only cells, containers and registered
+nodes such as models.
 """
 
 from __future__ import annotations
@@ -26,16 +27,24 @@ from .calls import Call
 from .constants import Constant
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+# These are libraries wherever they lie, and too large to walk.
+_FRAMEWORKS = frozenset(
+    {"strideway", "jax", "jaxlib", "numpy", "scipy", "torch", "warp", "flax", "equinox", "optax"}
+)
 _VALUES = (int, float, complex, str, types.NoneType)
 _CODE = (CodeType, ModuleType, types.BuiltinFunctionType, np.ufunc)
 _ABSENT = object()
 
 
 @lru_cache(maxsize=1024)
-def _is_own(module: str | None) -> bool:
-    if module is None or module.partition(".")[0] in ("strideway", *sys.stdlib_module_names):
-        return module == "__main__"
-    return not (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_LIBRARIES)
+def _is_own(module: str | None, home: str | None) -> bool:
+    if module == "__main__":
+        return True
+    package = str(module).partition(".")[0]
+    if module is None or package in _FRAMEWORKS or package in sys.stdlib_module_names:
+        return False
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module == home or not path.startswith(_LIBRARIES)
 
 
 @lru_cache(maxsize=1024)
@@ -55,6 +64,7 @@ class Closure:
 
     def __init__(self, call: Call) -> None:
         self.arrays: list[Any] = []
+        self._home = getattr(call.inner.fn, "__module__", None)
         self._key: list[Any] = []
         self._names: dict[str, None] = {"__call__": None}
         self._seen: dict[int, tuple[Any, Any]] = {}  # each object, after what stands for it
@@ -92,7 +102,7 @@ class Closure:
 
     def _visit(self, x: Any) -> None:
         key = self._key
-        if isinstance(x, ModuleType) and not _is_own(x.__name__):
+        if isinstance(x, ModuleType) and not _is_own(x.__name__, self._home):
             key.append(x)
         elif isinstance(x, _VALUES):
             key.append((type(x), repr(x)))  # as numbers, 0.0 equals -0.0, and NaN equals nothing
@@ -108,7 +118,7 @@ class Closure:
     def _visit_function(self, function: FunctionType) -> None:
         self._key.append(function.__code__)
         reads = [partial(_contents, cell) for cell in function.__closure__ or ()]
-        if _is_own(function.__module__):
+        if _is_own(function.__module__, self._home):
             names, scope = _names_in(function.__code__), function.__globals__
             self._names |= names
             reads += [partial(scope.get, name) for name in names if name in scope]
@@ -144,7 +154,8 @@ class Closure:
             key.append(structure if is_node else Constant(x))
             pending += leaves if is_node else ()
             module = x.__name__ if isinstance(x, ModuleType) else getattr(x, "__module__", None)
-            if _is_own(module) or isinstance(x, types.SimpleNamespace | argparse.Namespace):
+            is_record = isinstance(x, types.SimpleNamespace | argparse.Namespace)
+            if is_record or _is_own(module, self._home):
                 self._objects.append((type(x) if is_node else x, set()))
 
 

@@ -20,7 +20,7 @@ from ..views import on_host
 from .torch_batches import run_batch
 from .torch_derivatives import TorchGraph, derivative
 from .torch_state import Usage
-from .torch_trial import Trial
+from .torch_trial import Trial, watching
 
 
 @lru_cache(maxsize=1024)
@@ -58,8 +58,8 @@ class Torch(Inner):
     def dry_run(self, call: Call, dummies: list[Any]) -> list[Any]:
         with torch.inference_mode(False):
             inputs = [convert(x, "torch") for x in dummies]
-            with Trial(self.fn, inputs, is_dry=True) as trial:
-                results = self.run(Op(call), inputs, [], in_callback=True)
+            trial = Trial(self.fn, inputs, is_dry=True)
+            results = watching(trial, partial(Op(call).run_in_callback, inputs, []))
         call.may_have_state |= trial.has_met_state
         return results
 

@@ -8,7 +8,7 @@ state changes once. So the attempt is watched, and is undone as soon as the func
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from weakref import WeakSet
 
@@ -17,7 +17,7 @@ import torch
 from ..._process.signals import tolerating
 from ..calls import Call
 from ..torch_tensors import clone, stack
-from .torch_trial import Trial, name_of
+from .torch_trial import Trial, name_of, watching
 
 Function = Callable[[Sequence[Any]], list[Any]]
 
@@ -38,12 +38,13 @@ def run_batch(call: Call, invoke: Function, sizes: tuple[int, ...], inputs: list
         with tolerating(Exception):  # control flow, randomness and more; a true fault will recur
             is_recorded = any(x.requires_grad for x in inputs)
             own = [clone(x) for x in inputs]
+            trial = Trial(call.inner.fn, [], is_dry=False)
+            observer = _Observer(call.invoke, is_recorded)
             with (
                 torch.set_grad_enabled(is_recorded),
                 torch.autograd.graph.disable_saved_tensors_hooks("they would outlive the vmap"),
-                Trial(call.inner.fn, [], is_dry=False) as trial,
             ):
-                results = _vectorised(_Observer(call.invoke, is_recorded).run, sizes, own)
+                results = watching(trial, partial(_vectorised, observer.run, sizes, own))
             if not trial.has_changed_state:
                 return results
         _looping.add(call)
@@ -78,13 +79,18 @@ def _has_custom_backward(func: Any, kwargs: dict[str, Any]) -> bool:
 
 
 class _Observer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    _is_over = False
+
     def __init__(self, function: Function, is_recorded: bool) -> None:
         super().__init__()
         self._function, self._is_recorded, self._has_failed = function, is_recorded, False
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        with self:
-            results = self._function(inputs)
+        try:
+            with self:
+                results = self._function(inputs)
+        finally:
+            self._is_over = True  # for Ctrl-C, as in `watching`
         if self._has_failed:  # and the function caught the exception
             raise _Noticed
         return results
@@ -93,7 +99,7 @@ class _Observer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         try:
             is_custom = self._is_recorded and _has_custom_backward(func, kwargs)
-            if is_custom or name_of(func) in _AUTOGRAD_API:
+            if (is_custom or name_of(func) in _AUTOGRAD_API) and not self._is_over:
                 raise _Noticed
             return func(*args, **kwargs)
         except Exception:

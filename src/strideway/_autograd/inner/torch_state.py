@@ -15,7 +15,7 @@ from ..calls import Call
 from ..errors import lost_state, unsupported
 from ..templates import Path, split, tensor_paths
 from ..torch_tensors import clone
-from .torch_trial import modules_watched, name_of
+from .torch_trial import name_of, watching
 
 _NORMS = ("batch_norm", "instance_norm")
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
@@ -45,11 +45,9 @@ class Usage:
         arguments = None if call.has_only_tensors else (function.args, function.keywords)
         leaves = arguments and flatten(arguments)[0]
         with nullcontext() if is_recorded else torch.set_grad_enabled(self.uses_autograd):
-            if is_watched:
-                with _Survey(self, own) as survey, modules_watched(survey.note):
-                    results = call.accept(function())
-            else:
-                results = call.accept(function())
+            results = call.accept(
+                watching(_Survey(self, own), function) if is_watched else function()
+            )
 
         now = own
         if leaves and not all(map(is_, leaves, flatten(arguments)[0])):
@@ -86,6 +84,8 @@ def _is_among(x: Any, results: list[Any]) -> bool:
 
 
 class _Survey(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    is_over = False
+
     def __init__(self, usage: Usage, inputs: list[Any]) -> None:
         super().__init__()
         self._usage, self._inputs = usage, inputs
@@ -95,12 +95,17 @@ class _Survey(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _among_inputs(self, tensors: Any) -> set[int]:
         return {self._places[id(x)] for x in tensors if id(x) in self._places}
 
-    def note(self, module: Any) -> None:
+    def before(self, module: Any) -> None:
         tensors = *module.parameters(recurse=False), *module.buffers(recurse=False)
         self._usage.state |= self._among_inputs(tensors)
 
+    def after(self, module: Any) -> None:
+        pass
+
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, name_of(func)
+        if self.is_over:
+            return func(*args, **kwargs)
         if name in _NORMS:
             placed = args[1:3] if isinstance(func, FunctionType) else args[3:5]
             named = kwargs.get("running_mean"), kwargs.get("running_var")

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.nn.modules import module as modules
@@ -18,6 +17,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+_T = TypeVar("_T")
 _ABSENT = object()
 
 
@@ -27,21 +27,23 @@ def name_of(func: Any) -> str:
     return getattr(func.__self__, "__name__", "") if name in ("__get__", "__set__") else name
 
 
-@contextmanager
-def modules_watched(
-    before: Callable[[Any], None], after: Callable[[Any], None] = lambda module: None
-) -> Iterator[None]:
-    """Shows each module that this thread calls."""
-    thread = threading.get_ident()
+def watching(mode: Any, function: Callable[[], _T]) -> _T:
+    """Calls it in a PyTorch mode, whose `before` and `after` see each module of this thread."""
+    thread, handles = threading.get_ident(), []
 
     def hook(see: Callable[[Any], None]) -> Callable[..., None]:
         return lambda module, *_: see(module) if threading.get_ident() == thread else None
 
-    with (
-        modules.register_module_forward_pre_hook(hook(before)),
-        modules.register_module_forward_hook(hook(after), always_call=True),
-    ):
-        yield
+    try:
+        handles.append(modules.register_module_forward_pre_hook(hook(mode.before)))
+        handles.append(modules.register_module_forward_hook(hook(mode.after), always_call=True))
+        with mode:
+            return function()
+    finally:
+        # Ctrl-C can land where it leaves a mode or a hook in place. They must then do nothing.
+        mode.is_over, thread = True, 0
+        for handle in handles:
+            handle.remove()
 
 
 @cache
@@ -85,6 +87,7 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
     """
 
     supports_higher_order_operators = True
+    is_over = False
 
     def __init__(self, function: Any, own: list[Any], *, is_dry: bool) -> None:
         super().__init__()
@@ -95,7 +98,6 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
         self._tensors: dict[Any, tuple[Any, Any, Any]] = {}  # each, its view, and its values
         self._attributes: dict[int, list[Any]] = {}  # a container, its items before, and after
         self._grads: dict[int, tuple[Any, Any]] = {}  # each leaf, and the gradient that it had
-        self._hooks = ExitStack()
         self._owner = getattr(function, "__self__", None)
 
     @classmethod
@@ -103,16 +105,15 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
         return False  # or PyTorch would import its compiler, which takes seconds
 
     def __enter__(self) -> Trial:
-        self._hooks.enter_context(modules_watched(self._before, self._after))
         if isinstance(self._owner, torch.nn.Module):  # no hook shows a call of its other methods
-            self._before(self._owner)
-            self._hooks.callback(self._after, self._owner)
+            self.before(self._owner)
         super().__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
         super().__exit__(*error)
-        self._hooks.close()
+        if isinstance(self._owner, torch.nn.Module):
+            self.after(self._owner)
         for x, view, values in reversed(self._tensors.values()):
             if values is not None and not torch.equal(view, values):
                 self.has_changed_state = True
@@ -125,7 +126,7 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
         for container, before, after in self._attributes.values():
             self.has_changed_state |= _undo(container, before, after)
 
-    def _before(self, module: Any) -> None:
+    def before(self, module: Any) -> None:
         self.has_met_state = True
         tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
         if any(map(is_lazy, tensors)):  # its weights are made now, for good
@@ -139,7 +140,7 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
                 if key not in self._own:
                     self._tensors.setdefault(id(x), (x, x.data, None))
 
-    def _after(self, module: Any) -> None:
+    def after(self, module: Any) -> None:
         self._lazy_modules.discard(id(module))
         for each in (vars(module), *vars(module).values()):
             if id(each) in self._attributes:
@@ -147,7 +148,7 @@ class Trial(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not hasattr(func, "_schema"):  # such as torch.cond
+        if self.is_over or not hasattr(func, "_schema"):  # as torch.cond has none
             self.has_met_state = True
             return func(*args, **kwargs)
         names, written = _signature(func)

@@ -157,7 +157,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: Op) -> tuple[An
     return results, push(primals, tangents, token)
 
 
-def _remat(_policy: Any, *primals: Any, op: Op) -> tuple[Any, Any]:
+def _remat(trace: Any, *primals: Any, op: Op) -> tuple[Any, ...]:
     """The results, and what gives them in the backward pass without a second run."""
     results, token, push = _linearize(op, primals, _inexact(primals))
 
@@ -167,7 +167,9 @@ def _remat(_policy: Any, *primals: Any, op: Op) -> tuple[Any, Any]:
 
     saved = jax.custom_jvp(lambda primals, results, token: results)
     saved.defjvp(jvp)
-    return results, lambda *primals: saved(primals, results, token)
+    if not isinstance(trace, remat.RematTrace):  # as in 0.10, which finds the residuals itself
+        return results, lambda *primals: saved(primals, results, token)
+    return results, (results, token), lambda residuals, *primals: saved(primals, *residuals)
 
 
 def _transpose(cotangents: Sequence[Any], *inputs: Any, op: Op) -> list[Any]:
