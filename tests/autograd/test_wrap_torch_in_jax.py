@@ -1,5 +1,6 @@
 """PyTorch inside JAX. Each result is compared with JAX alone, or with PyTorch alone."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
@@ -511,6 +512,19 @@ def test_wrapped_functions_nest():
     innermost = sw.wrap(jnp.sin, inner="jax", outer="torch")
     f = wrap(lambda x: innermost(x) * x)
     close(jax.jit(jax.grad(jax.grad(f)))(1.0), np.float32(2 * np.cos(1) - np.sin(1)))
+
+
+def test_on_one_core_an_older_jax_refuses_to_nest_and_does_not_hang(monkeypatch):
+    monkeypatch.setattr("strideway._autograd.outer.jax_lowering.buffer_callback", None)
+    innermost = sw.wrap(jnp.sin, inner="jax", outer="torch")
+    compiled = jax.jit(wrap(innermost)).lower(1.0).compile()
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)
+    first = jax.devices()[:1]
+    monkeypatch.setattr("jax.devices", lambda *_: first)
+    with pytest.raises(Exception, match="would wait forever"):
+        compiled(1.0).block_until_ready()
+    with contextlib.suppress(Exception):
+        jax.effects_barrier()  # which would raise that again at exit
 
 
 def test_a_compiled_call_inside_one_that_runs_on_a_thread_of_xlas():

@@ -22,6 +22,7 @@ from ..calls import Call, Expected, Inner, Op
 from ..closure import Closure
 from ..errors import NeedsLoop, lost_state, no_second_order, not_repeatable
 from ..graphs import Graph
+from ..jax_thread_pool import require_a_thread
 from ..specs import Spec, spec_of
 from ..steps import Batch, Derivative, Steps, derivatives, replaced
 from ..templates import Branch, Template, is_stable, split
@@ -256,6 +257,7 @@ class Jax(Inner):
     def run(
         self, op: Op, sources: Sequence[Any], kept: list[Graph], *, in_callback: bool = False
     ) -> list[Any]:
+        require_a_thread(self.name)
         call, inputs = op.call, [self._operand(x) for x in sources]
         if len(op.steps) > 1 and (not call.traced or call.traced.has_custom_vjp):
             self._require_linear(op, sources)

@@ -15,6 +15,7 @@ from jax.interpreters import mlir
 from .. import clones
 from ..calls import Op
 from ..graphs import Graph
+from ..jax_thread_pool import occupying
 from ..specs import spec_of
 from ..steps import Derivative, Record, last_derivative
 from ..views import on_host
@@ -127,7 +128,8 @@ def _through_host(
         return arrays
 
     def callback(*inputs: Any) -> list[Any]:
-        return program.call_back(op, partial(run, inputs))
+        call = partial(program.call_back, op, partial(run, inputs))
+        return call() if buffer_callback else occupying(call)
 
     function = partial(io_callback, callback, shapes, ordered=token is not None)
     inside = context.replace(
