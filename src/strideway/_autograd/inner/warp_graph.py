@@ -142,7 +142,7 @@ class WarpGraph(Graph):
                     f"{self._name} uses an array that was made by nothing on Warp's tape, so no "
                     "gradient passes through it: the tape sees wp.launch and wp.copy, but not "
                     "NumPy, wp.utils, a recorded command or a graph",
-                    "compute it by wp.launch; if it is a constant, pass it as an argument",
+                    "compute it by wp.launch; if it is a constant, make it outside the function",
                 )
 
 
