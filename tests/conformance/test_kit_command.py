@@ -183,8 +183,7 @@ def test_the_doctor_agrees_with_convert(command, monkeypatch):
             assert fault["remedy"], (name, fault)
     assert sharing["numpy"]["strideway"] == {"action": "share", "reasons": []}
     if "jax" in sharing:
-        alignment = rows["jax"]["alignment"]
-        assert sharing["numpy"]["jax"]["action"] == ("maybe" if alignment > 16 else "share")
+        assert sharing["numpy"]["jax"]["action"] == "copy"
     if "torch" in sharing:
         remedies = {fault["id"]: fault["remedy"] for fault in rows["torch"]["faults"]}
         assert remedies.get("negative-strides", "copies").startswith("copies")

@@ -173,7 +173,7 @@ TWO_RANKS = """
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
 
     # A mesh that torch has not seen is made for it.
-    in_torch = sw.convert(in_jax, "torch")
+    in_torch = sw.convert(in_jax, "torch", writable=False)
     assert in_torch.placements == (Shard(0),) and in_torch.device_mesh.mesh_dim_names == ("data",)
     assert in_torch.to_local().data_ptr() == address(whole[16 * rank :])
     assert np.array_equal((in_torch * 2).full_tensor(), whole * 2)

@@ -13,8 +13,9 @@ _NOISE = np.resize(np.array([1, 0, 0, 1, 1, 1, 0], "uint8"), _MOST_BYTES)
 
 
 def casts_to(name):
-    """The dtypes that can be cast to this one."""
-    return st.sampled_from([each for each in DTYPES if "complex" in name or "complex" not in each])
+    """The dtypes whose small whole numbers a fill takes into this one."""
+    barred = ("complex", "float") if name == "bool" else () if "complex" in name else ("complex",)
+    return st.sampled_from([each for each in DTYPES if not any(word in each for word in barred)])
 
 
 def noise():
