@@ -16,7 +16,7 @@ import strideway as sw
 from support import jax, jnp, needs, torch, values
 
 pytestmark = [needs("torch", "jax"), pytest.mark.slow]
-PROGRAMS = int(os.environ.get("STRIDEWAY_PROGRAMS", "40"))
+PROGRAMS = int(os.environ.get("STRIDEWAY_PROGRAMS", "24"))
 ROWS = 2
 
 

@@ -7,6 +7,7 @@ import gc
 import inspect
 import weakref
 
+import habits
 import numpy as np
 import pytest
 from callers import each_caller, each_pair
@@ -109,6 +110,14 @@ def test_an_unused_result_adds_nothing_even_where_its_slope_is_infinite(caller, 
     f = caller.wrap(lambda x, unused: (x * 3, xp.sqrt(x - 1), xp.ones(2)), inner)
     same(caller.gradient(lambda x: f(x, x)[0].sum())(X), [3, 3, 3])
     same(caller.gradient(lambda x: f(x, x)[2].sum() + x.sum())(X), [1, 1, 1])
+
+
+@each_pair("jax", "torch")
+def test_a_second_order_by_another_input_that_is_clipped_raises(caller, inner):
+    step = getattr(habits, f"in_{inner}")()["custom clip"].step
+    f = caller.wrap(lambda x, w: (step(x, w) ** 2).sum(), inner)
+    with pytest.raises(Exception, match="no second order"):
+        caller.run(caller.jacrev(caller.jacrev(f), 1))(X, X)
 
 
 @each_pair("jax", "torch", "numpy")

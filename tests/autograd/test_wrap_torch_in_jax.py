@@ -159,6 +159,19 @@ def test_forward_mode_agrees_with_reverse_mode(name):
     )
 
 
+def test_forward_mode_sees_a_clipped_term_beside_a_linear_one():
+    f = wrap(lambda x: habits.in_torch()["custom clip"].step(1, x) + x)
+    close(jax.jacfwd(f)(1.0), np.float32(1.3))
+
+
+def test_the_gradient_of_a_tangent_through_a_normalisation_layer():
+    def slope(f):
+        return jax.grad(lambda x: jax.jvp(f, (x,), (jnp.cos(x),))[1][0])(random(3))
+
+    f = wrap(lambda x: torch.nn.functional.layer_norm(x, (3,)))
+    close(slope(f), slope(lambda x: (x - x.mean()) / jnp.sqrt(x.var() + 1e-5)))
+
+
 def test_every_second_order_agrees_around_no_grad():
     f = wrap(lambda x: habits.in_torch()["no_grad"].step(x, 1))
     for outer, inner in product([jax.jacfwd, jax.jacrev], repeat=2):

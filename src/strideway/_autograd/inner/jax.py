@@ -296,7 +296,10 @@ class Jax(Inner):
         first, second = derivatives(op.steps)[:2]
         around = [step for step in op.steps[places[0] :] if isinstance(step, Batch)]
         batches = [step._replace(mapped=step.mapped[: second.arity]) for step in around]
-        once = Op(op.call, (*op.steps[: places[0] + 1], *batches))
+        if not first.is_forward:  # the next order may be by other inputs
+            wrt = {index for step in derivatives(op.steps) for index in step.wrt}
+            first = first._replace(wrt=tuple(sorted(wrt & set(range(first.arity)))))
+        once = Op(op.call, (*op.steps[: places[0]], first, *batches))
         primals, seeds, rest = first.split(sources[: second.arity])
         factor, ones = probe_factor(seeds), [x.new_ones(x.shape) for x in seeds]
         scaled = self.run(once, [*primals, *[x * factor for x in ones], *rest], [])

@@ -25,8 +25,8 @@ class TorchGraph(graphs.Graph):
 
     def linear_map(self, name: str, step: Derivative, nested: bool) -> LinearMap:
         results, varied = [self.results[i] for i in step.of], [self.inputs[i] for i in step.wrt]
-        if nested:
-            require_linear(name, results, varied)
+        if nested:  # the next order may be by any input
+            require_linear(name, results, [*self.inputs.values()])
         if step.is_forward:
             function = pushforward(name, results, varied, prod(self.shape))
             if nested:

@@ -77,17 +77,18 @@ def _can_be_transposed(results: Any, varied: Any, gradients: Any, cotangents: An
     """Not if a hook or a custom backward is not linear, or hides its work from autograd."""
     tangents = [torch.zeros_like(x, requires_grad=True) for x in varied]
     found = vjp(gradients, cotangents, tangents, True)
-    seeds = [x.square() * probe_factor([*results, *varied]) for x in probes(results)]
 
-    def agrees(part: slice) -> bool:
+    def agrees(seeds: list[Any], part: slice) -> bool:
         actual = vjp(results[part], varied, [x.clone() for x in seeds[part]], False)
         if len(results[part]) > 1 and not all(x.isfinite().all() for x in actual):
             # One result's infinite slope would hide every other's error.
-            return all(agrees(slice(index, index + 1)) for index in range(len(results)))
+            return all(agrees(seeds, slice(index, index + 1)) for index in range(len(results)))
         pairs = zip(vjp(found[part], tangents, seeds[part], False), actual, strict=True)
         return not any(tensors_differ(new, old, same_kernels=False) for new, old in pairs)
 
-    return agrees(slice(None))
+    # Large seeds show a limit that is far off. But beside a linear term they hide one that is near.
+    factors = probe_factor([*results, *varied]), 1
+    return all(agrees([x.square() * n for x in probes(results)], slice(None)) for n in factors)
 
 
 def _by_elements(result: Any, varied: Any, tangents: Any, rows: int) -> Any:
