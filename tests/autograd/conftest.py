@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from support import FRAMEWORKS, jax
@@ -12,3 +14,12 @@ def _compile_quickly():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(autouse=True)
+def _collect_rarely():
+    """Tracing makes many objects, and each full collection walks all of PyTorch and JAX."""
+    before = gc.get_threshold()
+    gc.set_threshold(50_000, *before[1:])
+    yield
+    gc.set_threshold(*before)
