@@ -66,6 +66,14 @@ static bool is_strided(const sw_copy_item *item) {
     return (item->source->traits | item->destination->traits) & SW_STRIDED;
 }
 
+// As padding is: one value, which needs no change, for a row-major destination.
+static bool is_plain_fill(const sw_copy_item *item) {
+    const sw_view *from = item->source, *to = item->destination;
+    const int64_t size = sw_itemsize(to->dtype);
+    return from->high - from->low == (uintptr_t)size && size <= 8 && from->dtype == to->dtype &&
+           to->dtype != SW_BOOL && !(item->pending & ~SW_EXACT) && !(to->traits & SW_STRIDED);
+}
+
 static int threads_for(int64_t bytes, bool strided, int limit) {
     int64_t threads = bytes / (strided ? BYTES_PER_THREAD : 2 * BYTES_PER_THREAD);
     if (threads < 2 || limit == 1) return 1;
@@ -85,7 +93,7 @@ static copier measure(sw_job *job) {
         if (!is_ours(item, job->mode)) continue;
         bytes += bytes_of(item, job->mode);
         written += sw_view_nbytes(item->destination);
-        strided |= is_strided(item);
+        strided |= is_strided(item) && (job->count == 1 || !is_plain_fill(item));
         has_files |= item->file != NULL;
     }
     return (copier){.job = job,
@@ -129,14 +137,6 @@ static void plan_tiles(seat *mine, const sw_copy_item *item) {
     sw_tiles *tiles = &mine->tiles;
     sw_tiling_prepare(&tiles->tiling, &tiles->space, item->source,
                       tiles->writes ? item->destination : NULL, tiles->cast.steps);
-}
-
-// As padding is: one value, which needs no change, for a row-major destination.
-static bool is_plain_fill(const sw_copy_item *item) {
-    const sw_view *from = item->source, *to = item->destination;
-    const int64_t size = sw_itemsize(to->dtype);
-    return from->high - from->low == (uintptr_t)size && size <= 8 && from->dtype == to->dtype &&
-           to->dtype != SW_BOOL && !(item->pending & ~SW_EXACT) && !(to->traits & SW_STRIDED);
 }
 
 static void fill(char *to, const sw_view *from) {

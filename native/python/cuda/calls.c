@@ -59,6 +59,15 @@ static PyObject *cuda_call_relaxed(PyObject *Py_UNUSED(module), PyObject *functi
     return result;
 }
 
+static PyObject *cuda_order(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int device;
+    PyObject *earlier, *later;
+    if (!PyArg_ParseTuple(arguments, "iOO", &device, &earlier, &later) ||
+        order_streams(stream_on(device, earlier), stream_on(device, later)) < 0)
+        return NULL;
+    Py_RETURN_NONE;
+}
+
 static PyObject *cuda_finish(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int device;
     PyObject *stream;
@@ -177,6 +186,7 @@ PyMethodDef cuda_functions[] = {
     {"cuda_zero", cuda_zero, METH_VARARGS, NULL},
     {"cuda_new_stream", cuda_new_stream, METH_VARARGS, NULL},
     {"cuda_call_relaxed", cuda_call_relaxed, METH_O, NULL},
+    {"cuda_order", cuda_order, METH_VARARGS, NULL},
     {"cuda_finish", cuda_finish, METH_VARARGS, NULL},
     {"cuda_stream_state", cuda_stream_state, METH_VARARGS, NULL},
     {"cuda_locate", cuda_locate, METH_O, NULL},

@@ -29,7 +29,9 @@ from .origins import random_key_of
 from .values import RandomKey, Value, is_plain
 
 BLOCK_BYTES = 8 << 20
-_NOT_PLAIN = Mark.UNAPPLIED | Mark.IN_PIECES | Mark.ON_SEVERAL
+# As plain integers, whose operators are many times faster than an enum's.
+_NOT_PLAIN = int(Mark.UNAPPLIED | Mark.IN_PIECES | Mark.ON_SEVERAL)
+_MAY_BE_REFUSED = int(_NOT_PLAIN | Mark.IN_GRAPH)
 
 
 class Leaf(NamedTuple):
@@ -42,8 +44,9 @@ class Leaf(NamedTuple):
         if not source.nbytes:
             return
         is_plain = source.device == "cpu" and not _core.marks_of(source) & _NOT_PLAIN
-        if is_plain and source.nbytes <= BLOCK_BYTES and StridedView.of(source).is_row_major:
-            file.write(source)  # type: ignore[call-overload]
+        if is_plain and source.nbytes <= BLOCK_BYTES:
+            row_major: Any = _core.convert(source, "strideway", contiguous=True)
+            file.write(row_major)
             return
         for block in _blocks_of(source):
             options: dict[str, Any] = {"contiguous": True} if is_plain else {"copy": True}
@@ -145,7 +148,7 @@ def _leaf(name: str, x: Any) -> Leaf:
         source = x
     else:  # it does not say its shape or its dtype
         source = tensor = _core.convert(x, "strideway")
-    if tensor.device != "cpu" or _core.marks_of(tensor) & (_NOT_PLAIN | Mark.IN_GRAPH):
+    if tensor.device != "cpu" or _core.marks_of(tensor) & _MAY_BE_REFUSED:
         plan = _core.explain(tensor, "strideway", device="cpu", copy=True)
         if isinstance(plan, Plan) and plan.action == "refuse":
             raise error_from(ConversionError, plan.reasons)

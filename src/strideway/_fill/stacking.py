@@ -30,6 +30,7 @@ from .values import is_value
 from .writing import carry_out
 
 _NeedingDType = list[tuple[int, int, tuple[int, int] | None]]
+_plain_padding = lru_cache(maxsize=16)(Padding)  # which notes nothing about a batch
 _FROM_ITERATOR = Reason(
     "iterator",
     "an iterator may reuse the memory of an item, so each is copied as it comes",
@@ -42,7 +43,8 @@ def stack_items(
 ) -> Any:
     padding = None
     if pad is not None or multiple != 1 or side != "right":
-        padding = Padding(pad, multiple, side)
+        is_plain = type(pad) is type(multiple) is int and type(side) is str and out is None
+        padding = (_plain_padding if is_plain else Padding)(pad, multiple, side)
         if out is not None:
             padding.shapes = _shapes_in(out)
     if type(items) is not list:

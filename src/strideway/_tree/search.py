@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from itertools import chain, islice
+from numbers import Number
 from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -39,6 +40,8 @@ def _first(iterate: _Contents, x: Any) -> Iterable[Any]:
 def _is_tensor_type(cls: type) -> bool:
     """Numbers and bare bytes are tensors only to those who pass them as such."""
     kind = kind_of(cls)
+    if issubclass(cls, Number) or cls.__name__ == "bool":  # NumPy's have DLPack from 2.6
+        return False
     if kind in (Kind.TENSOR, Kind.PRODUCER):
         signs = _SIGNS_OF_A_TENSOR if registry.adapter_of(cls) else _PROTOCOLS
         return any(hasattr(cls, name) for name in signs)

@@ -11,14 +11,11 @@ from ... import _core
 from ..._convert.options import find_target
 from ..._cuda.streams import find_current_stream
 from ..._model.devices import CUDA, AnyStream
-from ..._model.dtypes import BY_NAME
 from ..._model.views import StridedView
 from .. import clones
 from ..calls import Op
 from ..graphs import Graph
 from ..views import reshaped
-
-_BYTE = BY_NAME["uint8"].number
 
 
 def run(op: Op, xla: Any, inputs: Sequence[Any], outputs: Sequence[Any], kept: list[Graph]) -> None:
@@ -61,14 +58,8 @@ def _run_on_gpu(
     stream = current_stream(number)
     sources, destinations = ([borrowed(x, stream) for x in part] for part in (inputs, outputs))
 
-    def order(earlier: AnyStream, later: AnyStream) -> None:
-        """Sharing any one buffer orders the streams for all."""
-        for x in [x for x in (*sources, *destinations) if x.nbytes][:1]:
-            place: dict[str, Any] = {"device": (CUDA, number), "stream": earlier}
-            _core.cuda_share(_core.describe(x.ptr, (1,), None, _BYTE, **place), later)
-
-    order(xla, stream)
+    _core.cuda_order(number, xla, stream)
     try:
         _write(destinations, op.run_in_callback(sources, kept), stream)
     finally:  # XLA reuses the inputs' memory even after a failure
-        order(stream, xla)
+        _core.cuda_order(number, stream, xla)
