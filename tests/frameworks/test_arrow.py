@@ -207,3 +207,15 @@ def test_the_c_data_interface_heeds_every_offset_and_null():
         for x in (numbers[:2], pa.FixedSizeListArray.from_arrays(numbers[:4], 2)):
             with pytest.raises(sw.ConversionError, match="null"):
                 sw.convert(x, "numpy")
+
+
+def test_buffers_take_over_from_a_missing_c_data_interface(monkeypatch):
+    from strideway._frameworks import pyarrow as adapter
+
+    assert adapter._has_c_interface()
+    monkeypatch.setattr(adapter, "_has_c_interface", lambda: False)
+    sw._core.forget_lookups()
+    x = np.arange(6).reshape(2, 3)
+    back = sw.convert(sw.convert(x, "pyarrow"), "numpy")
+    sw._core.forget_lookups()
+    assert np.array_equal(back, x) and np.shares_memory(back, x)

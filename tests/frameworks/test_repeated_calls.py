@@ -89,9 +89,8 @@ def reads_in_c(x):
     return "bit-packed" not in [reason.code for reason in dtype.reasons]
 
 
-@pytest.mark.parametrize(("source", "target"), [x for x in matrix.PAIRS if x[1] != "pyarrow"])
+@pytest.mark.parametrize(("source", "target"), matrix.PAIRS)
 def test_a_repeated_call_runs_none_of_our_python(source, target):
-    """Arrow's arrays are built by its public calls, in Python."""
     with x64() if "jax" in (source, target) else contextlib.nullcontext():
         for _, x in matrix.sources(source):
             if reads_in_c(x) and sw.explain(x, target).action != "refuse":
@@ -99,9 +98,7 @@ def test_a_repeated_call_runs_none_of_our_python(source, target):
                     assert our_python_in(partial(sw.convert, x, to)) == []
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in matrix.INSTALLED if name not in ("mlx", "pyarrow")]
-)
+@pytest.mark.parametrize("name", [name for name in matrix.INSTALLED if name != "mlx"])
 def test_nor_does_one_within_a_framework(name):
     """MLX is left out: for a cast it allocates, and Python has that filled."""
     _, x = next(matrix.sources(name))

@@ -1,6 +1,7 @@
 #include "exporter.h"
 
 #include "../support/arguments.h"
+#include "../read/arrow.h"
 #include "dlpack.h"
 #include "../support/hooks.h"
 #include "../read/ndarray.h"
@@ -107,7 +108,9 @@ PyObject *exporter_run(const Exporter *exporter, const sw_view *view, Owner *own
     if (!constructor) return NULL;
     const bool has_constructor = constructor != Py_None;
     PyObject *result = NULL;
-    if (has_constructor && (result = wrap(exporter, view, owner, access, stream)))
+    if (has_constructor && exporter->protocol == PROTOCOL_ARROW)
+        result = export_arrow(view, owner, constructor);
+    else if (has_constructor && (result = wrap(exporter, view, owner, access, stream)))
         Py_SETREF(result, PyObject_CallOneArg(constructor, result));
     Py_DECREF(constructor);
     if (result || (has_constructor && !(exporter->finish && failure_pending()))) return result;

@@ -19,8 +19,8 @@ class Exporter(NamedTuple):
 
     1. `constructor`, or the one that `constructor_for` gave for a tensor of the same layout. If
        those are compiled or the framework's own, a conversion runs no Python of ours.
-    2. `finish`, with the device, if there is no such function or it fails. With no protocol it is
-       given the source itself.
+    2. `finish`, with the device, if there is no such function or it fails. For ARROW it is given a
+       `Tensor`, and with no protocol the source itself.
 
     With none of them, the wrapper is the result.
     """

@@ -7,7 +7,7 @@ import reads gaps as if there were none, and crashes on rank 0 and on no rows.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from .. import _core
 from .._adapter.adapter import Adapter, require_version, unique_columns
-from .._adapter.backend import NOWHERE, Backend, Exporter, FixedBackend
+from .._adapter.backend import NOWHERE, Backend, Constructor, Exporter, FixedBackend
 from .._adapter.guards import Guard, Item
 from .._adapter.memo import memoise
 from .._errors import ConversionError, has_nulls, refusal, unexchangeable
@@ -26,6 +26,7 @@ from .._model.dtypes import STANDARD, DType
 from .._model.facts import Access, Capabilities, Mark, Trait
 from .._model.pieces import Piece, end_to_end
 from .._model.views import Shape, StridedView, row_major_strides
+from .._process.signals import tolerating
 from .numpy import read_scalar
 
 require_version("PyArrow", pa.__version__, "18")
@@ -155,13 +156,23 @@ def _adopt(tensor: _core.Tensor, device: Device | None) -> Any:
     return pa.ExtensionArray.from_storage(own, storage)
 
 
+@cache
+def _has_c_interface() -> bool:
+    """The methods that take a struct's address are documented, but their names are private."""
+    with tolerating(Exception):
+        struct, sample = _core.allocate((16,), _DTYPES[pa.int64()].number, 8), pa.array([1, 2])
+        sample._export_to_c_device(struct.ptr)  # which starts with the plain struct
+        return bool(pa.Array._import_from_c(struct.ptr, sample.type).equals(sample))
+    return False
+
+
 def _spec(x: Any) -> _core.ReadSpec | None:
     """For numbers, and for fixed-size lists or tensors of them."""
     own = x.type
     is_nested = isinstance(own, pa.FixedShapeTensorType | pa.FixedSizeListType)
     scalar = own.value_type if is_nested else own
     is_number = pa.types.is_integer(scalar) or pa.types.is_floating(scalar)
-    if not is_number or not hasattr(pa.Array, "_export_to_c_device"):  # documented, if private
+    if not is_number or not _has_c_interface():
         return None
     dtype, row, steps = _row_of(own)
     item = Item(dtype.number, row, tuple(step * dtype.size for step in steps))
@@ -179,7 +190,15 @@ def _spec_by_id(x: Any) -> _core.ReadSpec | _core.Memo[_core.ReadSpec | None] | 
     return memoise(_spec, "type") if is_nested else _spec(x)
 
 
-_EXPORTER = Exporter(_core.Protocol.TENSOR, _adopt)
+def _importer(tensor: _core.Tensor, device: Device | None) -> Constructor | None:
+    if not tensor.nbytes or not _has_c_interface():
+        return None
+    scalar, row = _TYPES[tensor.dtype], tensor.shape[1:]
+    own = pa.fixed_shape_tensor(scalar, row) if row else scalar
+    return _core.Call(pa.Array._import_from_c, ..., own)
+
+
+_EXPORTER = Exporter(_core.Protocol.ARROW, _adopt, constructor_for=_importer)
 
 
 class Arrow(Adapter):
