@@ -42,12 +42,12 @@ def work(rank, address, store):
         local = torch.full((count, 1024), float(rank))
         x = DTensor.from_local(local, mesh, [Shard(0)])
         y = sw.convert(x, "jax")
-        there, back = y.addressable_data(0), sw.convert(y, "torch").to_local()
+        there, back = y.addressable_data(0), sw.convert(y, "torch", writable=False).to_local()
         if not there.unsafe_buffer_pointer() == back.data_ptr() == local.data_ptr():
             raise AssertionError(f"rank {rank} did not share its shard of {size}")
         seconds = (
             best_of(200, partial(sw.convert, x, "jax")),
-            best_of(200, partial(sw.convert, y, "torch")),
+            best_of(200, partial(sw.convert, y, "torch", writable=False)),
             best_of(5, x.full_tensor),
         )
         rows.append([size, *(f"{each * 1e6:,.0f}" for each in seconds)])
