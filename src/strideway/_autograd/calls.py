@@ -48,7 +48,6 @@ class Inner(ABC):
     result_types: tuple[type, ...] = ()  # other than those, what the function may return
     keeps_graphs = False  # it takes the step `Record`, and so runs the function only once
     vectorises = False  # it takes the step `Batch` faster than a loop, or raises NeedsLoop
-    differentiates = True
     runs_on_gpu = True
     traces = False  # it compiles the function, which then no longer reads its own attributes
     lacks_scalars = False  # a tensor of rank 0 has shape (1,) there

@@ -32,4 +32,4 @@ def reshaped(x: Any, shape: tuple[int, ...]) -> Any:
     if tensor.shape == shape:
         return tensor
     tensor = convert(tensor, "strideway", contiguous=True)
-    return StridedView.of(tensor)._replace(shape=shape).packed(tensor).tensor()
+    return StridedView.of(tensor)._replace(shape=shape).packed().tensor()

@@ -161,7 +161,9 @@ def align(first: BatchNode | None, keys: tuple[Any, ...] | None, x: Any) -> Sequ
     if isinstance(x, list | range) and keys == tuple(range(len(keys))):
         problem = f"the list has {len(x)} entries, and that of item 0 has {len(keys)}"
         raise refusal(
-            "structure", problem, "pad=0  # for a list of numbers; stack a list of arrays first"
+            "structure",
+            problem,
+            "pad=0  # or add this path to its dict; only lists of numbers are padded",
         )
     problems = [
         f"{lead} {some_of(odd)}, which item 0 {verb}"

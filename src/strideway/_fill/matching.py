@@ -106,7 +106,7 @@ def _fix_for_paths(missing: list[str], unexpected: list[str]) -> str:
     if not missing and re.search(r"(^|\.)state\.\d+\.", dotted(unexpected[0])):
         return "a new PyTorch optimizer has no state yet: let it take one step first"
     if not missing:
-        return "leave those paths out of the source, as a WeightMap's rule with None does"
+        return "leave those paths out of the source; for a model, pass only its parameters"
     hint = nearest(unexpected[0], missing)
     return f"rename the source's paths, such as {unexpected[0]!r}{hint}, with a sw.WeightMap"
 

@@ -111,7 +111,8 @@ def _as_items(items: Any, padding: Padding | None) -> Iterable[Any]:
         or registry.find_columns(type(items))
     ):
         message = f"stack takes a sequence of items, not a {type_name(type(items))}"
-        raise refusal("option", message, "pass a list, as in sw.stack([a, b])")
+        fix = "pass a list, as in sw.stack([a, b]), or a mapping of lists with pad="
+        raise refusal("option", message, fix)
     return items  # type: ignore[no-any-return]
 
 

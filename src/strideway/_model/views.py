@@ -56,19 +56,9 @@ class StridedView(NamedTuple):
     def is_row_major(self) -> bool:
         return self.strides == row_major_strides(self.shape, self.dtype.size)
 
-    @property
-    def is_item_aligned(self) -> bool:
-        return not any(number % self.dtype.size for number in (self.address, *self.strides))
-
-    @property
-    def reversed_axes(self) -> list[int]:
-        return [axis for axis, stride in enumerate(self.strides) if stride < 0]
-
-    def packed(self, base: _core.Tensor | None = None, dtype: DType | None = None) -> StridedView:
-        """The same shape, row-major at the start of `base`, or of memory yet to be allocated."""
-        dtype = dtype or self.dtype
-        strides = row_major_strides(self.shape, dtype.size)
-        return StridedView(base.ptr if base else 256, self.shape, strides, dtype, Mark.NONE, base)
+    def packed(self) -> StridedView:
+        """The same shape, row-major from the same address."""
+        return self._replace(strides=row_major_strides(self.shape, self.dtype.size))
 
     def part(self, start: Shape, shape: Shape) -> StridedView:
         """The block of that shape whose first element has that index."""
@@ -79,19 +69,16 @@ class StridedView(NamedTuple):
         strides = tuple(packed if extent == 1 else own for extent, own, packed in steps)
         return self._replace(address=address, shape=shape, strides=strides)
 
-    def forwards(self) -> StridedView:
-        """The same elements, with every reversed axis turned round."""
-        below = sum(self.strides[axis] * (self.shape[axis] - 1) for axis in self.reversed_axes)
-        return self._replace(address=self.address + below, strides=tuple(map(abs, self.strides)))
-
-    def span(self, unit: DType = dtypes.BY_NAME["uint8"], alignment: int = 1) -> StridedView:
-        """All the memory from the lowest element, or the aligned address below, to the highest."""
-        ahead = self.forwards()
-        reach = sum(s * (n - 1) for n, s in zip(ahead.shape, ahead.strides, strict=True))
-        low, high = ahead.address // alignment * alignment, ahead.address + reach + self.dtype.size
-        return StridedView(
-            low, ((high - low) // unit.size,), (unit.size,), unit, Mark.NONE, self.base
+    def span(self) -> StridedView:
+        """All the bytes from the lowest element to the highest."""
+        steps = [
+            stride * (extent - 1) for extent, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        low, size = (
+            self.address + sum(min(step, 0) for step in steps),
+            sum(map(abs, steps)) + self.dtype.size,
         )
+        return StridedView(low, (size,), (1,), dtypes.BY_NAME["uint8"], Mark.NONE, self.base)
 
     def split(self, unit: DType) -> StridedView:
         """With each element as a last axis of smaller ones."""

@@ -107,7 +107,8 @@ def _solve_part(rule: Rule, groups: list[Group], part: Part, positions: dict[str
         written = group[0] if len(group) == 1 else f"({' '.join(group)})" if group else "1"
         if len(unknown) > 1 or (unknown and not known and not whole):
             problem = f"nothing says how to split axis {axis} of {part} into {written}"
-            raise rule.refuse("shape", problem, f"sw.WeightMap(rules, {unknown[0]}=...)")
+            unstated = next((name for name in unknown if name not in rule.sizes), unknown[0])
+            raise rule.refuse("shape", problem, f"sw.WeightMap(rules, {unstated}=...)")
         if (known == 0 or whole % known) if unknown else whole != known:
             must = f"a multiple of {known}" if unknown else f"{known}"
             problem = f"axis {axis} of {part} is {written}, whose extent must be {must}"

@@ -20,7 +20,6 @@ class NumPy(Looping):
     framework, title = "numpy", "NumPy"
     tensor_types = (np.ndarray,)
     result_types = (np.ndarray, np.generic)
-    differentiates = False
     runs_on_gpu = False
 
     def check(self, steps: Steps) -> None:
