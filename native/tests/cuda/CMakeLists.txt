@@ -59,7 +59,7 @@ endfunction()
 
 if(CMAKE_C_FLAGS MATCHES "sanitize=thread")
   spoil_core(slot_reused_at_once ring.c "if (overlaps &&" "if (false &&" transfers
-             "differs from the host engine")
+             "differs from the host engine|found != DIFFERENT") # whichever comparison is first
 elseif(CMAKE_C_FLAGS MATCHES "SW_POSIX_ONLY")
   spoil_core(buffer_shared_at_once ring.c "if (!used->uses_buffer)" "if (true)" transfers
              "test_transfers.c:[0-9]+: .*contents")
