@@ -1,8 +1,10 @@
 """How long a source is held: long enough for the consumer, and no longer than need be."""
 
+import sys
 import sysconfig
 import threading
 import time
+import traceback
 import weakref
 
 import numpy as np
@@ -236,11 +238,19 @@ def test_synchronize_reports_a_failure_of_the_driver(driver, alpha, beta):
 
 
 def test_synchronize_may_be_called_by_a_release_and_by_many_threads(driver, alpha, beta):
+    def on_release():
+        # Without the GIL it can come inside a simulated kernel, which would then wait for itself.
+        callers = (
+            frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe())
+        )
+        if "simulated" not in callers:
+            sw.synchronize()
+
     def work():
         with beta.cuda.Stream():
             for _ in range(30):
                 x = alpha.asarray(ONES)
-                ended = weakref.finalize(x.data.mem, sw.synchronize)
+                ended = weakref.finalize(x.data.mem, on_release)
                 sw.convert(x, "beta").fill(0)
                 del x
                 sw.synchronize()
