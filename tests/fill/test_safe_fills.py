@@ -239,3 +239,15 @@ def test_a_generator_may_reuse_a_list_of_strings():
             yield {"words": words}
 
     assert sw.stack(items(), pad=0) == {"words": [["a"], ["b"]]}
+
+
+@needs("jax")
+def test_a_batch_for_a_sharded_example_is_a_copy_too():
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("x",))
+    rows = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
+    example = jax.device_put(np.zeros((mesh.size, 1), "float32"), rows)
+    items = [sw.zeros(4096) for _ in range(mesh.size)]
+    batch = sw.stack(items, example)
+    items[0][:] = 7
+    assert batch.sharding == rows and not batch.any()
+    assert sw.stack([ramp(1), ramp(2)] * mesh.size, example, pad=-1)[0].tolist() == [1, -1]

@@ -57,7 +57,13 @@ def stack_items(
     if padding:
         padding.check_all_used(structure.paths, columns)
     is_one_tensor = structure.is_leaf and type(columns[0]) is Tensor
-    if is_one_tensor and dtype is device is out is None and not (needing_dtype or requires_grad):
+    has_no_place = device is None and (to is None or type(to) is str)  # an example may be sharded
+    if (
+        is_one_tensor
+        and has_no_place
+        and dtype is out is None
+        and not (needing_dtype or requires_grad)
+    ):
         return _core.convert(columns[0], _framework_among(adapters) if to is None else to)
     if list in map(type, columns):
         _settle_gathered(columns, structure)
